@@ -1,0 +1,1 @@
+"""Translation between the wire and the model, towards callers and towards agents."""
