@@ -1,0 +1,134 @@
+"""Running SQLAlchemy Core statements on asyncpg connections."""
+
+import asyncio
+import logging
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import asyncpg
+from sqlalchemy import ClauseElement
+from sqlalchemy.dialects.postgresql.asyncpg import dialect
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from gateway.errors import A2AError, unavailable
+
+log = logging.getLogger(__name__)
+
+Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+
+CONNECT_TIMEOUT = 3
+QUERY_TIMEOUT = 30
+
+# The server or the way to it is at fault, not the statement. asyncpg's OSError includes its timeouts.
+OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.TransactionRollbackError,
+)
+
+# Every statement is a lookup by key, and its plan is made once and kept. Left alone, the planner would scan the
+# tables that are nearly empty at that moment, and go on scanning them as they fill.
+_PLANNER = """
+    SET plan_cache_mode = force_generic_plan; SET jit = off;
+    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off
+"""
+_DIALECT = dialect()  # type: ignore[no-untyped-call]
+
+
+class Query:
+    """A Core statement, compiled once. Its `bindparam` names are the keywords that running it takes."""
+
+    def __init__(self, statement: ClauseElement) -> None:
+        self._statement = statement
+
+    @cached_property
+    def _compiled(self) -> tuple[str, list[str], dict[str, Any]]:
+        compiled = self._statement.compile(dialect=_DIALECT)
+        assert isinstance(compiled, SQLCompiler)
+        constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
+        return compiled.string, list(compiled.positiontup or ()), constants
+
+    def bind(self, params: dict[str, Any]) -> tuple[Any, ...]:
+        """The SQL followed by its arguments."""
+        sql, names, constants = self._compiled
+        return sql, *[params[name] if name in params else constants[name] for name in names]
+
+
+def database_away() -> A2AError:
+    return unavailable("The gateway's database is unavailable")
+
+
+async def connect(dsn: str, **options: Any) -> Connection:
+    options.setdefault("timeout", CONNECT_TIMEOUT)
+    # Bisecting batches and filtered listings prepare many statements, and the batch's is long.
+    connection: Connection = await asyncpg.connect(
+        dsn, statement_cache_size=500, max_cacheable_statement_size=0, max_cached_statement_lifetime=0, **options
+    )
+    try:
+        await connection.execute(_PLANNER, timeout=CONNECT_TIMEOUT)
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
+class Line:
+    """One connection for one loop of work, dropped on any failure and made anew on the next use."""
+
+    def __init__(self, dsn: str) -> None:
+        self._dsn = dsn
+        self._connection: Connection | None = None
+
+    async def fetch(self, query: Query, params: dict[str, Any], timeout: float) -> list[asyncpg.Record]:
+        if self._connection is None or self._connection.is_closed():
+            self._connection = await connect(self._dsn)
+        try:
+            return await self._connection.fetch(*query.bind(params), timeout=timeout)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.terminate()
+            self._connection = None
+
+
+class Pool:
+    """Connections for single statements, each its own transaction. An outage is raised as UNAVAILABLE."""
+
+    def __init__(self, dsn: str, size: int = 8) -> None:
+        self.healthy = True  # kept by the heartbeat, so that no request has to wait for a timeout to find out
+        self._lines = [Line(dsn) for _ in range(size)]
+        self._idle = list(self._lines)
+        self._turns = asyncio.Semaphore(size)
+
+    async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
+        async with self._turns:
+            if not self.healthy:
+                raise database_away()
+            line = self._idle.pop()
+            try:
+                return await line.fetch(query, params, QUERY_TIMEOUT)
+            except OUTAGES as error:
+                log.warning("A query failed: %r", error)
+                raise database_away() from error
+            finally:
+                self._idle.append(line)
+
+    async def fetchrow(self, query: Query, /, **params: Any) -> asyncpg.Record | None:
+        rows = await self.fetch(query, **params)
+        return rows[0] if rows else None
+
+    async def execute(self, query: Query, /, **params: Any) -> None:
+        await self.fetch(query, **params)
+
+    def close(self) -> None:
+        """Drop every connection, which also fails the queries that hang on them. The pool stays usable."""
+        for line in self._lines:
+            line.close()
