@@ -1,0 +1,128 @@
+"""From the security settings to the parts that the front and the agent clients use."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+
+from bindings.remote.hooks import Hooks, Tls
+from gateway.access import LocalUser, Offer, Policy, guest
+from gateway.agents import Tenant
+from gateway.callers import LOCAL, Authenticator, Caller
+from gateway.cards import Addresses, Listing
+from gateway.limits import AGENT_LIMITS, Limits
+from gateway.vault import Vault
+from service.security import card_signatures, jose, tls
+from service.security.audit import AuditLog
+from service.security.credentials import Credentials, caller_limits
+from service.security.keyring import Keyring, vault_of
+from service.security.outbound import AgentCredentials, GatewayTokens
+from service.security.schemes import SchemeBook
+from service.security.settings import AgentSecurity, SecuritySettings
+from service.security.tokens import Tokens
+from storage.pool import Pool
+
+
+class Security:
+    """One for each process. Make it with `open`."""
+
+    def __init__(self, settings: SecuritySettings, pool: Pool) -> None:
+        self.vault = vault_of(settings)
+        self.keyring = Keyring(pool, self.vault)
+        self.audit = AuditLog(settings.audit_log)
+        self._gateway_tokens = GatewayTokens(self.keyring)
+        self._tokens = Tokens({})
+        self._refreshing: asyncio.Task[None] | None = None
+
+    @classmethod
+    async def open(cls, settings: SecuritySettings, pool: Pool) -> "Security":
+        """Raises `UnsealError` if the database's keys were sealed under another `secret_key`."""
+        security = cls(settings, pool)
+        security.keyring.configure(settings.signing)
+        await security.keyring.refresh()
+        security._refreshing = asyncio.create_task(security.keyring.keep_fresh())
+        return security
+
+    async def close(self) -> None:
+        if self._refreshing:
+            self._refreshing.cancel()
+        for issuer in self._tokens.issuers.values():
+            await issuer.close()
+        self.audit.flush()
+
+    def jwks(self) -> bytes:
+        return self.keyring.jwks()
+
+    def outbound(self, name: str, agent: AgentSecurity) -> Hooks:
+        return agent_hooks(name, agent, self._gateway_tokens, self.vault)
+
+    async def policy(
+        self,
+        settings: SecuritySettings,
+        agents: Mapping[str, AgentSecurity],
+        tenants: Mapping[str, Tenant],
+        addresses: Addresses,
+        default_agent: str = "",
+        backends: Mapping[str, Sequence[str]] | None = None,
+    ) -> Policy:
+        """Take up settings that have passed `checks.problems`, and give the policy for `Front.apply`."""
+        self.keyring.configure(settings.signing)
+        self.keyring.public_url = addresses.url.rstrip("/")
+        self.audit.flush()
+        self.audit.destination = settings.audit_log
+        await self._take_issuers(settings)
+
+        book = SchemeBook(settings)
+        offers = {}
+        for name, agent in agents.items():
+            listing = Listing(
+                tenant=name,
+                addresses=addresses,
+                schemes=book.schemes(_scopes_of(agent)),
+                required_scopes=None if agent.public else agent.scopes,
+                skill_scopes=agent.skill_scopes,
+                backends=tuple(backends.get(name, ())) if backends else (),
+                signed=settings.signing.cards,
+            )
+            offers[name] = Offer(
+                tenant=tenants[name],
+                listing=listing,
+                limits=agent_limits(settings, agent),
+                guest=guest(caller_limits(settings), name) if agent.public else None,
+                scopes=frozenset(agent.scopes),
+                private_card=agent.private_card,
+                forward_credential=agent.forward_credential,
+            )
+        return Policy(offers, self._authenticator(settings, agents), default_agent or "")
+
+    async def _take_issuers(self, settings: SecuritySettings) -> None:
+        if settings.issuers != (before := self._tokens).settings:
+            self._tokens = Tokens(settings.issuers, before)
+            for name, issuer in before.issuers.items():
+                if self._tokens.issuers.get(name) is not issuer:
+                    await issuer.close()
+
+    def _authenticator(self, settings: SecuritySettings, agents: Mapping[str, AgentSecurity]) -> Authenticator:
+        if not settings.local:
+            return Credentials(settings, self._tokens)
+        scopes = tuple(sorted({scope for agent in agents.values() for scope in _scopes_of(agent)}))
+        return LocalUser(Caller(id=LOCAL, agents=None, limits=caller_limits(settings), scopes=scopes, operator=True))
+
+
+def agent_limits(settings: SecuritySettings, agent: AgentSecurity) -> Limits:
+    return agent.limits.over(settings.default_limits.agent).over(AGENT_LIMITS)
+
+
+def agent_hooks(
+    name: str, agent: AgentSecurity, tokens: GatewayTokens | None = None, vault: Vault | None = None
+) -> Hooks:
+    """With the defaults, the hooks for a probe that has no database, and so no key to sign with."""
+    own = agent.tls
+    keys = [key for path in agent.card_keys for key in jose.read_keys(path)]
+    return Hooks(
+        credentials=AgentCredentials(name, agent, tokens, vault),
+        tls=own and Tls(tls.pem(own.ca), tls.pem(own.certificate), tls.pem(own.key), tls.client_context(own)),
+        verify_card=(lambda body: card_signatures.verify(body, decode_card(body), keys)) if keys else None,
+    )
+
+
+def _scopes_of(agent: AgentSecurity) -> frozenset[str]:
+    return frozenset(agent.scopes).union(*agent.skill_scopes.values())
