@@ -1,0 +1,1 @@
+"""Example agents on the official A2A SDK. They know nothing of the gateway."""
