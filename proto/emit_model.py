@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
-from schema import Field, Schema, snake
+from schema import Field, Schema, camel, snake
 
 # Optional in the proto, but the Java and .NET clients cannot read a message that lacks it.
 ALWAYS_WRITTEN = {("Task", "context_id")}
+# In 0.3, servers disagree on what an absent `blocking` means.
+ALWAYS_WRITTEN_03 = {("SendMessageConfiguration", "blocking")}
 ZERO = {"str": '""', "bytes": 'b""', "bool": "False", "int": "0"}
 TYPES = {"struct": "Raw", "value": "Raw", "timestamp": "datetime"}
 
@@ -28,16 +30,38 @@ ABSENT = Raw()
 class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel"):
     """Unknown fields are refused so that another spelling reaches the normaliser instead of being dropped."""
 '''
-    for name, enum in schema.current.enum_types_by_name.items():
+    yield from _types(schema, ALWAYS_WRITTEN)
+
+
+def legacy_messages(schema: Schema) -> Iterator[str]:
+    yield '''"""The messages of the 0.3 proto. Encoded by msgspec, they are 0.3 REST bodies."""
+
+import builtins
+from datetime import datetime
+from enum import StrEnum
+
+from msgspec import Raw, Struct, field
+
+from gateway.model import ABSENT
+
+class Model(Struct, omit_defaults=True, rename="camel"):
+    pass
+'''
+    yield from _types(schema, ALWAYS_WRITTEN_03)
+
+
+def _types(schema: Schema, always_written: set[tuple[str, str]]) -> Iterator[str]:
+    for name, values in schema.enums.items():
         yield f"class {name}(StrEnum):"
         yield from _docstring(schema, name)
-        for value in enum.values:
-            yield f'    {value.name.removeprefix(snake(name).upper() + "_")} = "{value.name}"'
+        yield from (f'    {value.removeprefix(snake(name).upper() + "_")} = "{value}"' for value in values)
     for name, fields in schema.messages.items():
         yield f"class {name}(Model, kw_only=True):"
         yield from _docstring(schema, name)
         for field in fields:
-            yield f"    {field.name}: {_declaration(field, field.required or (name, field.name) in ALWAYS_WRITTEN)}"
+            yield f"    {field.name}: {_declaration(field, field.required or (name, field.name) in always_written)}"
+        if not fields:
+            yield "    pass"
 
 
 def operations(schema: Schema) -> Iterator[str]:
@@ -68,6 +92,11 @@ class Operation(Enum):
         yield f"    {snake(method.name).upper()} = ({row})"
 
 
+def summaries(schema: Schema) -> Iterator[str]:
+    yield '"""What the proto says of each message, enum and method, for the OpenAPI document."""'
+    yield f"SUMMARIES = {schema.comments!r}"
+
+
 def _docstring(schema: Schema, name: str) -> Iterator[str]:
     if comment := schema.comments.get(name):
         yield f'    """{comment}"""'
@@ -85,4 +114,6 @@ def _declaration(field: Field, always_written: bool) -> str:
         annotation, default = f"{annotation} | None", "None"
     else:
         default = ZERO.get(field.kind, f"{field.type}.UNSPECIFIED")
+    if field.json != camel(field.name):
+        return f'{annotation} = field(name="{field.json}"{"" if always_written else f", default={default}"})'
     return annotation if always_written else f"{annotation} = {default}"

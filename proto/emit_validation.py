@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from schema import Field, Schema, snake
+from schema import Field, Schema, count_present, oneofs, snake
 
 PREAMBLE = '''"""What a request must satisfy beyond its types."""
 
@@ -40,13 +40,8 @@ def validation(schema: Schema) -> Iterator[str]:
     yield "}"
 
 
-def count_present(members: list[Field]) -> str:
-    return " + ".join(f"bool(m.{f.name})" if f.raw else f"(m.{f.name} is not None)" for f in members)
-
-
 def _oneofs(fields: list[Field]) -> Iterator[str]:
-    for oneof in dict.fromkeys(field.oneof for field in fields if field.oneof):
-        members = [field for field in fields if field.oneof == oneof]
+    for members in oneofs(fields):
         yield f"if {count_present(members)} != 1:"
         yield f'    raise invalid(at[:-1], "must have exactly one of {", ".join(f.json for f in members)}")'
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from google.api import field_behavior_pb2
 from google.protobuf import descriptor_pb2, descriptor_pool
-from google.protobuf.descriptor import Descriptor, FieldDescriptor, FileDescriptor
+from google.protobuf.descriptor import FieldDescriptor, FileDescriptor
 from grpc_tools import protoc
 
 SOURCES = ("a2a.proto", "a2a_v03.proto")
@@ -30,6 +30,7 @@ SCALARS = {
 class Field:
     name: str
     json: str
+    number: int
     kind: str  # a value of SCALARS or WELL_KNOWN, "enum" or "message"; for a list or map, that of its values
     type: str  # the name of the enum or message
     repeated: bool
@@ -44,17 +45,14 @@ class Field:
 
 
 class Schema:
-    def __init__(self) -> None:
-        self.compiled = _compile()
-        self.comments = _comments(next(file for file in self.compiled.file if file.name == SOURCES[0]))
-        pool = descriptor_pool.DescriptorPool()
-        for file in self.compiled.file:
-            file.ClearField("source_code_info")
-            pool.Add(file)
-        self.current: FileDescriptor = pool.FindFileByName(SOURCES[0])
-        self.legacy: FileDescriptor = pool.FindFileByName(SOURCES[1])
-        self.messages = {name: fields(message) for name, message in self.current.message_types_by_name.items()}
-        self.methods = list(self.current.services_by_name["A2AService"].methods)
+    """One version of the protocol."""
+
+    def __init__(self, file: FileDescriptor, comments: dict[str, str]) -> None:
+        self.package = file.package
+        self.comments = comments
+        self.enums = {name: [value.name for value in enum.values] for name, enum in file.enum_types_by_name.items()}
+        self.messages = {name: [_field(f) for f in m.fields] for name, m in file.message_types_by_name.items()}
+        self.methods = list(file.services_by_name["A2AService"].methods)
 
     def reachable(self, roots: Iterable[str]) -> list[str]:
         """The messages that `roots` can hold, themselves included, in the file's order."""
@@ -66,8 +64,30 @@ class Schema:
         return [name for name in self.messages if name in found]
 
 
-def fields(message: Descriptor) -> list[Field]:
-    return [_field(field) for field in message.fields]
+def load() -> tuple[Schema, Schema, bytes]:
+    """Version 1.0, version 0.3, and the descriptors of both with all that they import."""
+    compiled, pool, comments = _compile(), descriptor_pool.DescriptorPool(), {}
+    for file in compiled.file:
+        if file.name in SOURCES:
+            comments[file.name] = _comments(file)
+        file.ClearField("source_code_info")
+        pool.Add(file)
+    current, legacy = (Schema(pool.FindFileByName(name), comments[name]) for name in SOURCES)
+    return current, legacy, compiled.SerializeToString(deterministic=True)
+
+
+def oneofs(fields: list[Field]) -> list[list[Field]]:
+    names = dict.fromkeys(field.oneof for field in fields if field.oneof)
+    return [[field for field in fields if field.oneof == name] for name in names]
+
+
+def count_present(members: list[Field]) -> str:
+    """An expression for how many of a oneof's members are set in `m`."""
+    return " + ".join(f"bool(m.{f.name})" if f.raw else f"(m.{f.name} is not None)" for f in members)
+
+
+def camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda match: match[1].upper(), name)
 
 
 def snake(name: str) -> str:
@@ -87,6 +107,7 @@ def _field(field: FieldDescriptor) -> Field:
     return Field(
         name=field.name,
         json=field.json_name,
+        number=field.number,
         kind=kind,
         type=name,
         repeated=field.is_repeated and not is_map,

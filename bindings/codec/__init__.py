@@ -1,0 +1,1 @@
+"""Between bytes and the model: what the dialects are made of."""

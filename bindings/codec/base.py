@@ -1,0 +1,63 @@
+"""What all six dialects do alike."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from types import NoneType
+from typing import Any
+
+from bindings.codec.replies import COMPLETE, unintelligible
+from gateway.errors import A2AError, Reason
+from gateway.events import Event
+from gateway.model import StreamResponse
+from gateway.operations import Operation
+
+
+class BaseDialect(ABC):
+    version = "1.0"
+
+    @abstractmethod
+    def read(self, kind: type, body: bytes) -> Any:
+        """Decode a message of the model, or raise the error that a caller would get for it."""
+
+    @abstractmethod
+    def write(self, message: Any) -> bytes: ...
+
+    def decode_request(self, operation: Operation, body: bytes) -> Any:
+        return self.read(operation.request, body)
+
+    def encode_request(self, operation: Operation, request: Any) -> bytes:
+        return self.write(request)
+
+    def decode_response(self, operation: Operation, body: bytes) -> Any:
+        return None if operation.response is NoneType else self._reply(operation.response, body)
+
+    def decode_event(self, body: bytes) -> StreamResponse:
+        event: StreamResponse = self._reply(StreamResponse, body)
+        return event
+
+    def encode_response(self, operation: Operation, response: Any) -> bytes:
+        return self._answer(response)
+
+    def encode_events(self, events: Sequence[Event], finished: bool) -> list[bytes]:
+        shape = self._event
+        return [event.shaped(shape) for event in events]
+
+    def _event(self, event: Event) -> bytes:
+        return self._answer(event.response)
+
+    def _answer(self, message: Any) -> bytes:
+        try:
+            return self.write(message)
+        except A2AError as error:  # the caller's parameters are not at fault
+            raise A2AError(Reason.UNSUPPORTED_OPERATION, error.message) from None
+
+    def _reply(self, kind: type, body: bytes) -> Any:
+        try:
+            reply = self.read(kind, body)
+        except A2AError as error:
+            if error.reason is Reason.INVALID_AGENT_RESPONSE:
+                raise
+            raise unintelligible(error.message) from None
+        if complete := COMPLETE.get(kind):
+            complete(reply)
+        return reply

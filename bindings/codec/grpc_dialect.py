@@ -1,0 +1,58 @@
+"""A2A 1.0 as protobuf."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from google.protobuf.message_factory import GetMessageClass
+
+from bindings.codec import routes, values
+from bindings.codec.base import BaseDialect
+from bindings.codec.generated.readers import READERS
+from bindings.codec.generated.writers import WRITERS
+from bindings.descriptors import SERVICES
+from bindings.json_text import check_json
+from gateway.errors import A2AError, Reason
+from gateway.events import encode
+from gateway.operations import Operation
+
+_DEEPEST_PROTOBUF = 52  # in levels of JSON; a looser limit than this can never be reached
+
+
+class Protobuf(BaseDialect):
+    """Protobuf parses and checks a body, and `convert` takes it to the model."""
+
+    def __init__(self, max_depth: int, by_name: Mapping[str, Operation]) -> None:
+        self._max_depth = max_depth
+        self.operations: dict[str, Operation] = {}
+        self._requests: dict[type, Any] = {}
+        self._responses: dict[type, Any] = {}
+        for method in routes.methods(self.version):
+            operation = self.operations[f"/{SERVICES[self.version]}/{method.name}"] = by_name[method.name]
+            self._requests[operation.request] = GetMessageClass(method.input_type)
+            self._responses[operation.response] = GetMessageClass(method.output_type)
+        self.methods = {operation: name for name, operation in self.operations.items()}
+
+    def convert(self, kind: type, parsed: Any) -> Any:
+        return READERS[kind](parsed)
+
+    def read(self, kind: type, body: bytes) -> Any:
+        return self.convert(kind, _parse(self._responses[kind], body))
+
+    def decode_request(self, operation: Operation, body: bytes) -> Any:
+        request = self.convert(operation.request, _parse(self._requests[operation.request], body))
+        if self._max_depth < _DEEPEST_PROTOBUF:
+            check_json(encode(request), self._max_depth)
+        return request
+
+    def write(self, message: Any) -> bytes:
+        return b"" if message is None else WRITERS[type(message)](message)
+
+
+def _parse(message_class: Any, body: bytes) -> Any:
+    try:
+        return message_class.FromString(body)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise values.too_deep() from None
+        raise A2AError(Reason.PARSE_ERROR, f"The body is not valid protobuf: {error}") from None
