@@ -6,7 +6,10 @@ A `Value` is one field: 1 null, 2 double, 3 string, 4 bool, 5 `Struct` (entries 
 
 import struct
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 from math import isfinite
+from types import NoneType
 from typing import Any
 
 import msgspec
@@ -18,7 +21,6 @@ from gateway.errors import A2AError, Reason
 # Protobuf's parsers stop at 100 nested messages. An object takes three and an array two; six may lie above a payload.
 _ROOM = 94
 _NUMBER, _STRING, _BOOL, _STRUCT, _LIST = 0x11, 0x1A, 0x20, 0x2A, 0x32
-_pack_number = struct.Struct("<Bd").pack
 _unpack_double = struct.Struct("<d").unpack_from
 _to_json = msgspec.json.Encoder(order="sorted").encode
 _from_json = msgspec.json.Decoder().decode
@@ -127,7 +129,14 @@ def _read_value(b: bytes, at: int, end: int, room: int) -> Any:
         items = []
         while at < end:
             size = b[at + 1]
-            start, at = (at + 2, at + 2 + size) if size < 0x80 else _span(b, at + 1)
+            if size < 0x80:
+                start = at + 2
+                at = start + size
+                if size and b[start] == _STRING:
+                    items.append(b[start + 2 : at].decode())
+                    continue
+            else:
+                start, at = _span(b, at + 1)
             items.append(_read_value(b, start, at, room))
         return items
     members = {}
@@ -148,37 +157,49 @@ def _read_value(b: bytes, at: int, end: int, room: int) -> Any:
     return members
 
 
-def _write_value(value: Any, room: int, keys: dict[str, bytes]) -> bytes:
-    """`keys` holds the encoded start of an entry for each key met so far: records repeat theirs."""
+def _write_value(value: Any, room: int, heads: dict[str, dict[int, bytes]]) -> bytes:
+    """`heads` holds what precedes the value in an entry, by key and by the value's size: records repeat both."""
     kind = type(value)
-    if kind is str:
-        text = value.encode()
-        return b"\x1a" + VARINT[len(text)] + text  # type: ignore[no-any-return]
-    if kind is float:
-        return _pack_number(_NUMBER, value)
-    if kind is int:
-        if value.bit_length() <= 53 or (value.bit_length() < 1024 and float(value) == value):
-            return _pack_number(_NUMBER, value)
-        return _write_value(str(value), room, keys)
-    if kind is bool:
-        return b"\x20\x01" if value else b"\x20\x00"
-    if value is None:
-        return b"\x08\x00"
+    if kind is not dict and kind is not list:
+        return _SCALARS[kind](value)
     room -= 3 if kind is dict else 2
     if room < 0:
         raise too_deep()
     out: list[bytes] = []
-    if kind is dict:
-        for key, item in value.items():
-            if not (head := keys.get(key)):
-                name = key.encode()
-                head = keys[key] = b"\x0a" + VARINT[len(name)] + name + b"\x12"
-            content = _write_value(item, room, keys)
-            entry = head + VARINT[len(content)] + content
-            out += (b"\x0a", VARINT[len(entry)], entry)
-    else:
+    if kind is list:
         for item in value:
-            content = _write_value(item, room, keys)
+            content = write(item) if (write := _SCALARS.get(type(item))) else _write_value(item, room, heads)
             out += (b"\x0a", VARINT[len(content)], content)
+    else:
+        for key, item in value.items():
+            content = write(item) if (write := _SCALARS.get(type(item))) else _write_value(item, room, heads)
+            if (sizes := heads.get(key)) is None:
+                sizes = heads[key] = {}
+            if not (head := sizes.get(size := len(content))):
+                name = key.encode()
+                start = b"\x0a%b%b\x12%b" % (VARINT[len(name)], name, VARINT[size])
+                head = sizes[size] = b"\x0a" + VARINT[len(start) + size] + start
+            out += (head, content)
     content = b"".join(out)
     return (b"\x2a" if kind is dict else b"\x32") + VARINT[len(content)] + content
+
+
+def _write_string(value: str) -> bytes:
+    text = value.encode()
+    return b"\x1a" + VARINT[len(text)] + text
+
+
+def _write_integer(value: int) -> bytes:
+    if value.bit_length() <= 53 or (value.bit_length() < 1024 and float(value) == value):
+        return _write_double(value)
+    return _write_string(str(value))
+
+
+_write_double = partial(struct.Struct("<Bd").pack, _NUMBER)
+_SCALARS: dict[type, Callable[[Any], bytes]] = {
+    str: _write_string,
+    int: _write_integer,
+    float: _write_double,
+    bool: (b"\x20\x00", b"\x20\x01").__getitem__,
+    NoneType: lambda _: b"\x08\x00",
+}
