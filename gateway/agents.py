@@ -20,6 +20,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     extensions: tuple[str, ...] = ()
     trace: tuple[tuple[str, str], ...] = ()  # trace context headers
     sealed_credential: bytes = b""  # the caller's own, for an agent that is configured to receive it
+    max_task_bytes: int = 0  # the caller's own limit, where it is lower than the tenant's
 
 
 class Errand(Struct):

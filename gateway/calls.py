@@ -38,6 +38,7 @@ class Admitted(Struct):
     origin: Origin
     call: Call
     push: PushRecord | None = None  # from a send's inline config
+    max_push_configs: int = 10
 
 
 class Handler(Protocol):

@@ -27,7 +27,7 @@ class Reason(StrEnum):
     PERMISSION_DENIED = "PERMISSION_DENIED"
     RATE_LIMITED = "RATE_LIMITED"
     UNAVAILABLE = "UNAVAILABLE"
-    INTERNAL = "INTERNAL"
+    INTERNAL = "INTERNAL_ERROR"
 
 
 class A2AError(Exception):
@@ -70,3 +70,12 @@ def task_not_found(task_id: str) -> A2AError:
 
 def unavailable(message: str) -> A2AError:
     return A2AError(Reason.UNAVAILABLE, message, retry_after=1)
+
+
+def task_is_over(task_id: str, state: str) -> A2AError:
+    message = f"Task {task_id} has ended: it is {state.lower()}"
+    return A2AError(Reason.UNSUPPORTED_OPERATION, message, metadata={"taskId": task_id})
+
+
+def database_away() -> A2AError:
+    return unavailable("The gateway's database is unavailable")

@@ -10,7 +10,7 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.asyncpg import dialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from gateway.errors import A2AError, unavailable
+from gateway.errors import database_away
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +29,10 @@ OUTAGES = (
     asyncpg.InsufficientResourcesError,
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.TransactionRollbackError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.PostgresSystemError,
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InvalidCatalogNameError,
 )
 
 # Every statement is a lookup by key, and its plan is made once and kept. Left alone, the planner would scan the
@@ -38,6 +42,11 @@ _PLANNER = """
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off
 """
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
+
+
+def is_outage(error: Exception) -> bool:
+    # asyncpg reports an argument that it cannot encode as an InterfaceError that is also a ValueError.
+    return isinstance(error, OUTAGES) and not isinstance(error, ValueError)
 
 
 class Query:
@@ -59,15 +68,14 @@ class Query:
         return sql, *[params[name] if name in params else constants[name] for name in names]
 
 
-def database_away() -> A2AError:
-    return unavailable("The gateway's database is unavailable")
-
-
-async def connect(dsn: str, **options: Any) -> Connection:
-    options.setdefault("timeout", CONNECT_TIMEOUT)
-    # Bisecting batches and filtered listings prepare many statements, and the batch's is long.
+async def connect(dsn: str) -> Connection:
+    # There is one batch statement for each mix of writes, and some are long.
     connection: Connection = await asyncpg.connect(
-        dsn, statement_cache_size=500, max_cacheable_statement_size=0, max_cached_statement_lifetime=0, **options
+        dsn,
+        timeout=CONNECT_TIMEOUT,
+        statement_cache_size=500,
+        max_cacheable_statement_size=0,
+        max_cached_statement_lifetime=0,
     )
     try:
         await connection.execute(_PLANNER, timeout=CONNECT_TIMEOUT)
@@ -80,15 +88,16 @@ async def connect(dsn: str, **options: Any) -> Connection:
 class Line:
     """One connection for one loop of work, dropped on any failure and made anew on the next use."""
 
-    def __init__(self, dsn: str) -> None:
+    def __init__(self, dsn: str, timeout: float = QUERY_TIMEOUT) -> None:
         self._dsn = dsn
+        self._timeout = timeout
         self._connection: Connection | None = None
 
-    async def fetch(self, query: Query, params: dict[str, Any], timeout: float) -> list[asyncpg.Record]:
+    async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
         if self._connection is None or self._connection.is_closed():
             self._connection = await connect(self._dsn)
         try:
-            return await self._connection.fetch(*query.bind(params), timeout=timeout)
+            return await self._connection.fetch(*query.bind(params), timeout=self._timeout)
         except BaseException:
             self.close()
             raise
@@ -114,8 +123,10 @@ class Pool:
                 raise database_away()
             line = self._idle.pop()
             try:
-                return await line.fetch(query, params, QUERY_TIMEOUT)
-            except OUTAGES as error:
+                return await line.fetch(query, **params)
+            except Exception as error:
+                if not is_outage(error):
+                    raise
                 log.warning("A query failed: %r", error)
                 raise database_away() from error
             finally:

@@ -10,6 +10,7 @@ from sqlalchemy import (
     Identity,
     Index,
     Integer,
+    Interval,
     LargeBinary,
     MetaData,
     SmallInteger,
@@ -34,7 +35,8 @@ processes = Table(
     "processes",
     metadata,
     Column("epoch", BigInteger, Identity(), primary_key=True),
-    Column("expires_at", TIME, nullable=False),
+    Column("seen_at", TIME, nullable=False, server_default=func.now()),
+    Column("lease", Interval, nullable=False),
     Column("batch", BigInteger, nullable=False, server_default="0"),  # the last batch that committed
     Column("dead", Boolean, nullable=False, server_default="false"),
 )
@@ -157,7 +159,6 @@ outbox = Table(
     Column("delivered", Integer, nullable=False),
     Column("owed", Integer, nullable=False),
     Column("due_at", TIME, nullable=False, server_default=func.now()),
-    Column("epoch", BigInteger),  # of the process that is delivering
     Column("attempts", Integer, nullable=False, server_default="0"),
     Column("failing_since", TIME),
     Column("last_error", Text),

@@ -1,0 +1,377 @@
+"""Getting one turn to the agent: recorded first, and sent at most once."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from gateway.agents import Replies
+from gateway.backoff import Backoff, patiently
+from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError, database_away, task_is_over, unavailable
+from gateway.events import Kind
+from gateway.following import LINGER, fetch, follow, take_streamed
+from gateway.ids import derive
+from gateway.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL, WORKING
+from gateway.model import ABSENT, Message, SendMessageConfiguration, SendMessageRequest, StreamResponse, Task, TaskState
+from gateway.run import Run, Visit
+from gateway.store import Context, Progress
+from gateway.transcript import check_state, ids_in
+from gateway.turns import Answer, Stage, Turn
+
+log = logging.getLogger(__name__)
+
+_MAX_SENDS = 3  # even where redelivery is allowed: the message itself may be what brings the agent down
+_QUEUE_WAIT = 10  # seconds that a follow-up waits for the turn before it to reach the agent
+NEVER_DELIVERED = "Canceled before it was delivered to the agent"
+_UNKNOWN = "The message may have reached the agent, but its outcome could not be learned, so it was not sent again"
+
+
+class Delivery:
+    def __init__(self, run: Run, visit: Visit, turn: Turn, context: Context | None = None) -> None:
+        self._run = run
+        self._journal = run.journal
+        self._visit = visit
+        self._turn = turn
+        self._first = turn.id == run.key[1]
+        self._context = Context(None, "", True) if turn.minted else context  # None until it is ours to use
+        self._aside = False  # the task is at work, and its follower stays on the stream that it has
+        self._activated: tuple[str, ...] = ()
+
+    async def begin(self) -> None:
+        """Start a new task."""
+        async with self._run.turn_lock:
+            if not await self._record():
+                return
+            self._run.owned = True
+            replies = await self._deliver()
+        await self._carry_on(replies)
+
+    async def follow_up(self) -> None:
+        """Add a turn to a task."""
+        run, current = self._run, self._run.progress
+        earlier = current.turn
+        if earlier and current.stage is not Stage.OVER and earlier.digest == self._turn.digest and not self._turn.key:
+            run.answer(self._visit, Answer(joins="" if current.opened else earlier.id))
+            return
+        try:
+            async with asyncio.timeout(_QUEUE_WAIT):
+                await run.turn_lock.acquire()
+        except TimeoutError:
+            run.answer(self._visit, Answer.refusing(unavailable("The task's previous message is still on its way")))
+            return
+        try:
+            if error := self._objection():
+                run.answer(self._visit, Answer.refusing(error))
+                return
+            assert self._journal.fold is not None
+            if self._journal.state in INTERRUPTED:
+                self._turn.before = self._journal.fold.task.status
+            if not await self._record():
+                run.answer(self._visit, Answer(again=True))
+                return
+            replies = await self._deliver()
+        finally:
+            run.turn_lock.release()
+        await self._carry_on(replies)
+
+    async def resume(self) -> None:
+        """Carry on with a turn that another process recorded."""
+        self._visit.underway = True
+        async with self._run.turn_lock:
+            replies = await self._deliver(in_doubt=self._run.progress.stage is not Stage.QUEUED)
+        await self._carry_on(replies)
+
+    def _objection(self) -> A2AError | None:
+        if self._journal.state in TERMINAL:
+            return task_is_over(self._run.key[1], self._journal.state.name)
+        if not (self._run.tenant.agent.keeps_tasks and self._journal.link.task_id):
+            return A2AError(Reason.UNSUPPORTED_OPERATION, "This agent takes no further messages within a task")
+        return None
+
+    async def _record(self) -> bool:
+        """Commit the turn. If nothing stands in its way it is marked as sent at once, which saves a commit."""
+        run, turn, write = self._run, self._turn, self._journal.write
+        ready = self._route() and not turn.request.message.reference_task_ids
+        earlier = run.progress
+        stage = Stage.SENT if ready and run.tenant.agent.is_up(self._journal.link.replica) else Stage.QUEUED
+        write.progress = run.progress = Progress(turn, stage, canceling=earlier.canceling)
+        write.begin, write.new_turn = self._first, not self._first
+        # Strangers who happen to send the same words must not end up in one conversation.
+        write.joinable = self._first and not turn.key and not (turn.origin.anonymous and turn.minted)
+        self._visit.recorded = True
+        await self._journal.committed()
+        if write.granted:
+            run.origin = turn.origin
+        else:
+            run.progress = earlier
+        return write.granted
+
+    def _route(self) -> bool:
+        """Point a new task at its context and replica. False while that has to be asked of the store."""
+        link, context = self._journal.link, self._context
+        if not self._first:
+            return True
+        if context is None:
+            return False
+        if context.agent_context_id is not None:
+            link.context_id, link.replica = context.agent_context_id, context.replica
+        else:
+            journal = self._journal
+            link.context_id = "" if context.minted else derive(journal.key[0], journal.caller, journal.context_id)
+            link.replica = self._run.tenant.agent.choose()
+        return True
+
+    async def _deliver(self, in_doubt: bool = False) -> Replies | None:
+        """Returns the rest of the agent's replies, if it took the turn up."""
+        run, turn = self._run, self._turn
+        run.deliverer = asyncio.current_task()
+        self._aside = not self._first and turn.before is None
+        if run.follower and not self._aside:
+            run.follower.cancel()
+        try:
+            if turn.immediate and not self._visit.turned_away:
+                self._open()
+            return await self._attempts(in_doubt)
+        except A2AError as error:
+            self._refuse(error)
+            return None
+        finally:
+            run.deliverer = None
+            if self._journal.state in TERMINAL:  # perhaps canceled meanwhile: the task is the answer
+                self._answer(Answer())
+
+    async def _attempts(self, in_doubt: bool) -> Replies | None:
+        run, sends, backoff = self._run, 0, None
+        while True:
+            if in_doubt:
+                sends += 1
+                if task := await self._trace():
+                    await self._accept([StreamResponse(task=task)])
+                    return None
+                if not run.tenant.redeliver or sends >= _MAX_SENDS:
+                    self._open()
+                    run.conclude(TaskState.FAILED, _UNKNOWN)
+                    return None
+                in_doubt = False
+                run.reach_stage(Stage.QUEUED)
+            try:
+                return await self._send()
+            except BrokenOffError as error:
+                log.warning("A send broke off: %s", error, extra={"tenant": run.key[0], "task": run.key[1]})
+                in_doubt = True
+            except UnreachableError as error:
+                backoff = backoff or Backoff(0.1, 5)
+                await self._hold(error, backoff)
+
+    async def _hold(self, cause: UnreachableError, backoff: Backoff) -> None:
+        """The agent is away. Wait for the next attempt, or give up."""
+        run, agent = self._run, self._run.tenant.agent
+        if run.progress.stage is not Stage.QUEUED:
+            run.reach_stage(Stage.QUEUED)
+        if self._first and self._context and self._context.agent_context_id is None:
+            other = agent.choose()
+            if other != self._journal.link.replica and agent.is_up(other):
+                await asyncio.sleep(backoff.pause() / 10)
+                if time.time() < self._turn.received + _QUEUE_WAIT:
+                    return
+        if not run.progress.opened:
+            log.warning("An agent is unreachable: %s", cause, extra={"tenant": run.key[0], "task": run.key[1]})
+            raise unavailable(f"Agent {run.key[0]} is unreachable")
+        if time.time() > self._turn.received + run.tenant.outage_deadline:
+            raise unavailable(f"Agent {run.key[0]} stayed unreachable, and the message was never delivered")
+        if not (run.progress.canceling and self._first):
+            await backoff.sleep()
+
+    async def _send(self) -> Replies | None:
+        run = self._run
+        references: list[str] = []
+        if run.progress.stage is Stage.QUEUED:
+            if run.progress.canceling and self._first:
+                run.conclude(TaskState.CANCELED, NEVER_DELIVERED)
+                return None
+            references = await self._prepare()
+            run.reach_stage(Stage.SENT)
+            await self._journal.committed()
+        if self._visit.turned_away:
+            raise database_away()
+        self._visit.underway = True
+        errand = run.errand()
+        replies = run.tenant.agent.send(errand, self._outbound(references), stream=not self._aside)
+        try:
+            batch = await anext(replies, None)
+            if batch is None:
+                if not self._first:
+                    raise BrokenOffError("the stream ended without an event")
+                raise A2AError(Reason.INVALID_AGENT_RESPONSE, "The agent's stream ended without an event")
+            self._activated = errand.activated
+            if await self._accept(batch):
+                return replies
+        except BaseException:
+            await replies.aclose()
+            raise
+        await replies.aclose()
+        return None
+
+    async def _prepare(self) -> list[str]:
+        """Wait for the context and the agent. Returns the agent's ids for the tasks that the message refers to."""
+        run, journal, backoff = self._run, self._journal, Backoff(0.01, 0.25)
+        while not self._route():
+            self._context = await patiently(lambda: run.store.lead_context(run.key, journal.caller, journal.context_id))
+            if self._context is None:
+                await run.tenant.agent.reach(run.tenant.agent.choose())
+                await backoff.sleep()
+        await run.tenant.agent.reach(journal.link.replica)
+        if not (ids := self._turn.request.message.reference_task_ids):
+            return []
+        # Ids that are not this caller's stay behind: one could be the agent's own id for someone else's task.
+        found = await patiently(lambda: run.store.to_agent_ids(run.key[0], journal.caller, ids))
+        return [found[id] for id in ids if id in found]
+
+    def _outbound(self, references: list[str]) -> SendMessageRequest:
+        request, link = self._turn.request, self._journal.link
+        modes = request.configuration.accepted_output_modes if request.configuration else []
+        # Without the agent's timestamps, polling could not tell a repeated question from the one being answered.
+        blocking = self._turn.before is not None and link.at is None
+        return SendMessageRequest(
+            message=replace(
+                request.message, task_id=link.task_id, context_id=link.context_id, reference_task_ids=references
+            ),
+            configuration=SendMessageConfiguration(accepted_output_modes=modes, return_immediately=not blocking),
+            metadata=request.metadata,
+        )
+
+    async def _accept(self, batch: list[StreamResponse]) -> bool:
+        """Take the agent's first reply. False if there is no more to read from it."""
+        run, link, head = self._run, self._journal.link, batch[0]
+        task_id, context_id = ids_in(head)
+        if head.task:
+            check_state(head.task)
+        await run.look_up(batch)
+        self._name_context(context_id)
+        if head.message:
+            self._direct_reply(head.message)
+            return False
+        if task_id and task_id != link.task_id:  # some agents start a new task on every turn
+            link.task_id, link.state = task_id, TaskState.UNSPECIFIED
+            self._aside = False
+        self._journal.link_changed()
+        self._open(head.task)
+        run.reach_stage(Stage.DELIVERED)
+        if self._aside and run.follower and not run.follower.done():
+            run.watch_until = time.monotonic() + LINGER  # the agent may take this turn up after ending the last
+            return False
+        if head.task and self._turn.before:
+            run.transcript.discount(head.task.status)
+        run.transcript.produced = False
+        await take_streamed(run, batch)
+        return True
+
+    def _name_context(self, named: str) -> None:
+        link, context = self._journal.link, self._context
+        link.context_id = named or link.context_id
+        if self._first and (context is None or context.agent_context_id != link.context_id):
+            self._journal.write.context = Context(link.context_id, link.replica, self._turn.minted)
+
+    def _direct_reply(self, message: Message) -> None:
+        run, before = self._run, self._turn.before
+        reply = run.transcript.mapped(message, "" if self._first and not run.progress.opened else run.key[1])
+        self._answer(Answer(message=reply, activated=self._activated))
+        run.reach_stage(Stage.OVER)
+        if self._first:
+            if run.progress.opened:
+                self._journal.set_status(TaskState.COMPLETED, reply)
+            return
+        self._open()
+        run.watch_until = time.monotonic() + LINGER
+        if before:
+            self._journal.set_status(before.state, reply)
+        else:
+            run.transcript.take(StreamResponse(message=message))
+
+    def _open(self, reply: Task | None = None) -> None:
+        """Put the turn's message among the task's events, and tell the client that it has been taken up."""
+        run, journal, turn = self._run, self._journal, self._turn
+        if run.progress.opened:
+            return
+        message = replace(turn.request.message, task_id=run.key[1], context_id=journal.context_id)
+        if self._first:
+            working = reply is not None and reply.status.state is WORKING
+            journal.create(message, WORKING if working else SUBMITTED, reply.metadata if reply else ABSENT)
+            if turn.minted and journal.write.context is None and run.progress.stage < Stage.DELIVERED:
+                journal.write.context = self._context
+        else:
+            journal.set_status(WORKING, message, kind=Kind.MESSAGE)
+        if turn.push and journal.fold:
+            journal.write.push.append((turn.push, journal.fold.seq))
+        run.progress.opened = self._visit.underway = True
+        run.save()
+        self._answer(Answer(activated=self._activated))
+
+    def _answer(self, answer: Answer) -> None:
+        if self._visit.pending is None:
+            # That a first turn was taken up needs no row of its own: the task's being there says so.
+            if answer.message or answer.refusal or not self._first:
+                self._journal.write.answers.append((self._turn.id, answer, bool(self._turn.key)))
+            self._run.answer(self._visit, answer)
+
+    def _refuse(self, error: A2AError) -> None:
+        run, journal, turn = self._run, self._journal, self._turn
+        error.message = run.transcript.with_our_ids(error.message)
+        unsent = run.progress.stage is Stage.QUEUED or not self._visit.underway
+        run.reach_stage(Stage.OVER)
+        if not run.progress.opened:
+            self._answer(Answer.refusing(error))
+            if unsent and turn.key:
+                journal.write.freed_keys.append(turn.key)
+        elif self._first:
+            run.conclude(TaskState.FAILED, error.message)
+        else:
+            # The client has left with an acknowledgement, so the history is the only place to tell it.
+            journal.set_status(journal.state, journal.notice(f"Not delivered: {error.message}"), kind=Kind.MESSAGE)
+            if turn.before:
+                journal.set_status(turn.before.state, turn.before.message)
+
+    async def _trace(self) -> Task | None:
+        """Ask the agent whether a message whose reply was lost has arrived, and find the task that it made."""
+        run, agent, message_id = self._run, self._run.tenant.agent, self._turn.request.message.message_id
+
+        def has_message(task: Task) -> bool:
+            return any(message.message_id == message_id for message in task.history)
+
+        if not agent.keeps_tasks:
+            return None
+        try:
+            if self._first:
+                return await self._find_in_context(has_message)
+            for _ in range(4):
+                task = await fetch(run)
+                if has_message(task) or (self._turn.before and not run.transcript.repeats(task.status)):
+                    return task
+                await asyncio.sleep(0.5)
+        except (A2AError, UnreachableError, BrokenOffError) as error:
+            log.warning("A lost reply cannot be traced: %s", error, extra={"tenant": run.key[0], "task": run.key[1]})
+        return None
+
+    async def _find_in_context(self, has_message: Callable[[Task], bool]) -> Task | None:
+        # Only within a context that the agent was told of: elsewhere the same message id may be another caller's.
+        run, journal = self._run, self._journal
+        self._context = self._context or await patiently(
+            lambda: run.store.context(run.key[0], journal.caller, journal.context_id)
+        )
+        if not (self._route() and journal.link.context_id):
+            return None
+        tasks = await run.tenant.agent.tasks_in(run.errand(), journal.link.context_id)
+        found = {task.id: task for task in tasks if task.context_id == journal.link.context_id and has_message(task)}
+        known = await patiently(lambda: run.store.from_agent_ids(run.key[0], journal.caller, list(found)))
+        return next((task for id, task in found.items() if id not in known), None)
+
+    async def _carry_on(self, replies: Replies | None) -> None:
+        run = self._run
+        if replies is not None:
+            async with aclosing(replies):
+                await follow(run, replies, self._visit.watcher)
+        elif self._journal.fold and not (self._aside and run.follower and not run.follower.done()):
+            await follow(run)

@@ -1,0 +1,228 @@
+"""A task while this process owns it.
+
+Its activities (delivering a turn, following the agent, canceling) are asyncio tasks of their own, so no client's
+disconnect can interrupt one. The run ends with the last of them, and a task that waits for input is then only rows.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Coroutine
+from typing import NamedTuple, Protocol
+
+from gateway.agents import Agent, Errand, Origin, Tenant
+from gateway.backoff import patiently
+from gateway.fold import Fold
+from gateway.journal import Journal
+from gateway.lifecycle import INPUT_REQUIRED, SETTLED, TERMINAL
+from gateway.model import StreamResponse, Task, TaskState
+from gateway.store import Key, Progress, Selection, Store, Write
+from gateway.transcript import Transcript, references_in
+from gateway.turns import Answer, Command, Stage
+from gateway.watchers import Watcher
+
+log = logging.getLogger(__name__)
+
+
+class Outcome(NamedTuple):
+    answer: Answer
+    task: Task | None = None  # as the command left it, if it was answered in this process
+    seq: int = 0
+
+
+class Visit:
+    """A command at a run. Its outcome is None if this process turns out not to own the run."""
+
+    __slots__ = ("command", "outcome", "pending", "recorded", "underway", "watcher")
+
+    def __init__(self, command: Command, watcher: Watcher | None = None) -> None:
+        self.command = command
+        self.watcher = watcher
+        self.outcome: asyncio.Future[Outcome | None] = asyncio.get_running_loop().create_future()
+        self.pending: tuple[Write, Outcome] | None = None  # the outcome, until this write commits
+        self.recorded = False  # a write that makes it the run's turn has been submitted
+        self.underway = False  # past the point where it could still be turned away
+
+    def resolve(self, outcome: Outcome | None) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(outcome)
+
+    @property
+    def turned_away(self) -> bool:
+        return self.outcome.done() and not self.outcome.cancelled() and not self.underway
+
+
+class Host(Protocol):
+    """What a run needs from the process around it."""
+
+    @property
+    def store(self) -> Store: ...
+
+    def tenant(self, known: Tenant) -> Tenant:
+        """The tenant's current config; the known one if it has been removed."""
+
+    def committed(self, write: Write) -> None: ...
+
+    def remove(self, run: "Run") -> None: ...
+
+    def broke(self, run: "Run") -> None:
+        """The run met a fault of the gateway's own, and has stopped."""
+
+
+class Run:
+    def __init__(self, host: Host, tenant: Tenant, key: Key, caller: str, context_id: str) -> None:
+        self.key = key
+        self.store = host.store
+        self.journal = Journal(host.store, key, caller, context_id, self._on_done)
+        self.transcript = Transcript(self.journal)
+        self.progress = Progress()
+        self.origin = Origin(caller)
+        self.agents: list[Agent] = [tenant.agent]  # more than one after a reload
+        self.owned = False
+        self.doomed = False  # it was adopted only to be failed
+        self.loaded: asyncio.Event | None = None  # for a run that has to be claimed and read first
+        self.turn_lock = asyncio.Lock()  # held from recording a turn until the agent has answered it
+        self.visits: list[Visit] = []
+        self.follower: asyncio.Task[None] | None = None
+        self.deliverer: asyncio.Task[None] | None = None
+        self.watch_until = 0.0  # an input-required task is followed until then, when the agent may yet move it
+        self._host = host
+        self._tenant = tenant
+        self._activities: set[asyncio.Task[None]] = set()
+        self._stopped = False
+
+    @property
+    def tenant(self) -> Tenant:
+        if (current := self._host.tenant(self._tenant)) is not self._tenant:
+            self._tenant = current
+            self.agents.append(current.agent)
+        return self._tenant
+
+    @property
+    def needs_following(self) -> bool:
+        state = self.journal.state
+        if state is INPUT_REQUIRED:
+            return time.monotonic() < self.watch_until
+        return state not in TERMINAL
+
+    def errand(self) -> Errand:
+        return Errand(self.key[0], self.origin, self.journal.context_id, self.journal.link.replica, self._earlier)
+
+    def save(self) -> None:
+        self.journal.write.progress = self.progress
+
+    def reach_stage(self, stage: Stage) -> None:
+        self.progress.stage = stage
+        self.save()
+
+    async def look_up(self, batch: list[StreamResponse]) -> None:
+        """Learn our ids for the tasks that the batch refers to, which the transcript cannot wait for."""
+        known = self.transcript.references
+        if ids := [id for id in references_in(batch) if id not in known]:
+            found = await patiently(lambda: self.store.from_agent_ids(self.key[0], self.journal.caller, ids))
+            known.update(dict.fromkeys(ids, ""), **found)
+            known[self.journal.link.task_id] = self.key[1]
+
+    def take(self, batch: list[StreamResponse]) -> None:
+        for response in batch:
+            self.transcript.take(response)
+        if self.progress.stage is Stage.DELIVERED and self.journal.state in SETTLED:
+            self.reach_stage(Stage.OVER)
+
+    def conclude(self, state: TaskState, reason: str) -> None:
+        if state is TaskState.FAILED and self.journal.state not in TERMINAL:
+            log.warning("A task failed: %s", reason, extra={"tenant": self.key[0], "task": self.key[1]})
+        self.journal.set_status(state, self.journal.notice(reason))
+
+    def answer(self, visit: Visit, answer: Answer) -> None:
+        """Tell the visitor, once all that has been recorded so far is committed."""
+        if visit.pending is None:
+            fold = self.journal.fold
+            outcome = Outcome(answer, fold.copy(), fold.seq) if fold else Outcome(answer)
+            visit.pending = self.journal.write, outcome
+
+    def spawn(self, activity: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(self._perform(activity))
+        self._activities.add(task)
+        # A task that is canceled before its first step never enters `_perform`.
+        task.add_done_callback(lambda _: (activity.close(), self._retire(task)))
+        return task
+
+    async def _perform(self, activity: Coroutine[None, None, None]) -> None:
+        try:
+            await activity
+        except Exception:
+            log.exception("A run broke", extra={"tenant": self.key[0], "task": self.key[1]})
+            self._break()
+        # Here rather than in the callback, so that the run's end commits together with its last events.
+        self._retire(asyncio.current_task())
+
+    def _retire(self, task: asyncio.Task[None] | None) -> None:
+        if self._stopped or task not in self._activities:
+            return
+        self._activities.discard(task)
+        if self.journal.state in TERMINAL:
+            self._interrupt()
+        if not self._activities:
+            if self.owned:
+                self.journal.write.end = True
+                self._leave()
+            else:
+                self.stop()
+
+    def _interrupt(self) -> None:
+        """The task is over: whoever still waits for the agent can stop. Visitors yet to be heard are left alone."""
+        for task in (self.deliverer, self.follower):
+            if task and task in self._activities:
+                task.cancel()
+
+    def release(self) -> None:
+        """Leave the run for another process."""
+        write = self.journal.write
+        write.progress, write.release = self.progress, True
+        self._leave()
+
+    def stop(self) -> None:
+        """Drop the run without writing more."""
+        self.journal.discard()
+        self._leave()
+        self._dismiss()
+
+    def _leave(self) -> None:
+        if not self._stopped:
+            self._stopped = self.journal.closed = True
+            self._host.remove(self)
+            for task in self._activities:
+                task.cancel()
+
+    def _dismiss(self) -> None:
+        for visit in self.visits:
+            visit.resolve(None)
+
+    def _break(self) -> None:
+        self.stop()
+        self._host.broke(self)
+
+    def _on_done(self, write: Write, error: Exception | None) -> None:
+        if write.void:
+            self.stop()
+            return
+        if error:
+            log.error("A write was refused: %r", error, extra={"tenant": self.key[0], "task": self.key[1]})
+            self._break()
+            return
+        self._host.committed(write)
+        for waiter in write.waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+        for visit in [visit for visit in self.visits if visit.pending and visit.pending[0] is write]:
+            assert visit.pending is not None
+            visit.resolve(visit.pending[1])
+            self.visits.remove(visit)
+        if write.release:
+            self._dismiss()
+
+    async def _earlier(self, limit: int) -> list[Task]:
+        selection = Selection(self.key[0], self.journal.caller, self.journal.context_id, TaskState.COMPLETED)
+        newest, _ = await patiently(lambda: self.store.tasks(selection, None, limit, True))
+        return [Fold.of(stored).copy() for stored in reversed(newest)]

@@ -1,0 +1,128 @@
+"""Keeping up with the other processes: their events, their commands, the runs they leave, and leaving in turn."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from gateway.agents import Tenant
+from gateway.backoff import wait_for
+from gateway.errors import A2AError, database_away
+from gateway.routing import shutting_down
+from gateway.run import Visit
+from gateway.runs import Runs
+from gateway.store import Key, Store, Write
+from gateway.turns import Answer, Command
+from gateway.watchers import Audience
+
+log = logging.getLogger(__name__)
+
+_POLL = 1.0  # seconds between looks at everything, since hints can be lost
+_PAGE = 500  # tasks to a query
+_LAST_ORDERS = 2.0  # seconds that runs get to finish when no other process could take them
+
+
+class Upkeep:
+    def __init__(self, store: Store, tenants: Mapping[str, Tenant], runs: Runs, audience: Audience) -> None:
+        self._store = store
+        self._tenants = tenants
+        self._runs = runs
+        self._audience = audience
+        self._hinted: set[Key] = set()
+        self._sweep_at = 0.0
+        self._wake = asyncio.Event()
+        self._loop: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        self._store.listen(self)
+        self._loop = asyncio.create_task(self._keep_up())
+
+    def on_hint(self, keys: Collection[Key] | None) -> None:
+        if keys is None:
+            self._sweep_at = 0.0
+        else:
+            self._hinted.update(key for key in keys if key in self._audience.watchers or key in self._runs.local)
+        if keys is None or self._hinted:
+            self._wake.set()
+
+    def on_outage(self) -> None:
+        self._runs.turn_away(Answer.refusing(database_away()))
+
+    def on_lease_lost(self) -> None:
+        self._runs.stop()
+
+    async def drain(self, grace: float) -> None:
+        """Hand every run over as soon as that loses nothing, and end the streams so that their clients move on."""
+        runs, began = self._runs, time.monotonic()
+        runs.draining = True
+        while time.monotonic() < began + grace and self._store.healthy:
+            if not self._store.alone or time.monotonic() > began + min(_LAST_ORDERS, grace / 2):
+                runs.hand_over(force=False)
+            waiting, pending = False, self._store.pending()
+            for watcher in self._audience:
+                if watcher.blocking and not self._store.alone:
+                    waiting = True  # a blocking send has no id to resume with, so it hears the end from here
+                elif watcher.key not in runs.local and watcher.key not in pending:
+                    watcher.abort(shutting_down(watcher.key[1]))
+            if not (runs.local or waiting):
+                break
+            await asyncio.sleep(0.02)
+        runs.hand_over(force=True)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(2 if self._store.healthy else 0):
+                await self._store.flush()
+        for watcher in self._audience:
+            watcher.abort(shutting_down(watcher.key[1]))
+        if self._loop:
+            self._loop.cancel()
+
+    async def _keep_up(self) -> None:
+        while True:
+            try:
+                await self._look()
+            except A2AError:
+                pass  # an outage, which the store reports
+            except Exception:
+                log.exception("Keeping up with other processes failed")
+            if not self._hinted:
+                await wait_for(self._wake, max(self._sweep_at - time.monotonic(), 0))
+
+    async def _look(self) -> None:
+        local = self._runs.local
+        keys, self._hinted = self._hinted, set()
+        if sweep := time.monotonic() >= self._sweep_at:
+            self._sweep_at = time.monotonic() + _POLL
+            keys.update(self._audience.watchers)
+            await self._adopt_orphans()
+        if local and (sweep or not keys.isdisjoint(local)):
+            for key, command in await self._store.take_commands():
+                self._serve(key, command)
+        remote = [key for key in keys if key not in local]
+        for start in range(0, len(remote), _PAGE):
+            self._hinted.update(await self._audience.refresh(remote[start : start + _PAGE]))
+
+    async def _adopt_orphans(self) -> None:
+        if self._runs.draining:
+            return
+        for key, caller, context_id in await self._store.orphans(list(self._tenants)):
+            tenant = self._tenants.get(key[0])
+            if tenant and key not in self._runs.local and not self._runs.draining:
+                self._runs.adopt(tenant, key, caller, context_id)
+
+    def _serve(self, key: Key, command: Command) -> None:
+        """Attend to a command that another process posted, and leave the answer where it will look."""
+
+        def reply(_: object) -> None:
+            outcome = visit.outcome.result()
+            answer = outcome.answer if outcome else Answer(again=True)
+            # A turn that was recorded is answered by whoever delivers it, even if this process no longer does.
+            if outcome or not visit.recorded:
+                self._store.submit(Write(key, epoch, command.origin.caller, "", answers=[(command.id, answer, False)]))
+
+        visit, epoch = Visit(command), self._store.epoch
+        visit.outcome.add_done_callback(reply)
+        if run := self._runs.local.get(key):
+            self._runs.attend(run, visit)
+        else:
+            visit.resolve(None)

@@ -1,0 +1,71 @@
+"""A batch of writes as rows, sorted into the sections of the batch statement."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.events import encode
+from gateway.store import Write
+from gateway.turns import Stage
+from storage.states import NUMBERS
+
+Rows = dict[str, list[tuple[Any, ...]]]
+
+_NO_SNAPSHOT = (None, None, None, None)
+
+
+def rows_of(writes: Sequence[Write]) -> Rows:
+    """The order of each row's values is that of its section's columns in `batch_statement`."""
+    rows: Rows = defaultdict(list)
+    created: Counter[tuple[str, str]] = Counter()
+    contexts = {}  # a statement may touch a row only once
+    for write in writes:
+        tenant, task_id = write.key
+        _add_run(rows, write)
+        if events := write.events:
+            rows["events"] += [(tenant, task_id, event.seq, event.kind, event.json) for event in events]
+            if events[0].seq == 1:
+                created[tenant, write.caller] += 1
+            else:  # a task can have no webhook before its first event
+                rows["owed"].append((tenant, task_id, events[-1].seq))
+            for record, first in {record.id: (record, first) for record, first in write.push}.values():
+                rows["push"].append((tenant, task_id, record.id, record.sealed, first - 1, events[-1].seq))
+        if task := write.task:
+            known_as = task.link.task_id or None
+            head = tenant, task_id, write.caller, write.context_id, NUMBERS[task.state], task.updated_at, known_as
+            rows["tasks"].append((*head, encode(task.link), *(task.snapshot or _NO_SNAPSHOT)))
+        if context := write.context:
+            first_task_id = task_id if context.agent_context_id is None else None
+            contexts[tenant, write.caller, write.context_id] = (*context, first_task_id)
+        for command_id, answer, lasting in write.answers:
+            rows["answers"].append((tenant, command_id, task_id, write.caller, encode(answer), lasting))
+        for key in write.freed_keys:
+            rows["freed"].append((tenant, write.caller, key))
+    # Other processes write these rows too. Taking their locks in one order avoids deadlocks.
+    if created:
+        rows["counts"] = [(*owner, total) for owner, total in sorted(created.items())]
+    if contexts:
+        rows["contexts"] = [(*key, *contexts[key]) for key in sorted(contexts)]
+    if "keys" in rows:
+        rows["keys"].sort()
+    return rows
+
+
+def _add_run(rows: Rows, write: Write) -> None:
+    key, progress = write.key, write.progress
+    if write.claim:
+        rows["claims"].append((*key, write.caller, write.context_id))
+    elif write.end:
+        rows["ends"].append(key)
+    elif progress:
+        turn = progress.turn if write.begin or write.new_turn else None
+        if turn and turn.key:
+            rows["keys"].append((key[0], write.caller, turn.key, turn.digest, key[1], turn.id))
+        recorded = (turn.id, encode(turn), bool(turn.key)) if turn else (None, None, False)
+        if turn and write.begin:
+            fingerprint = turn.digest if write.joinable else None
+            rows["begins"].append((*key, *recorded, progress.stage, write.caller, write.context_id, fingerprint))
+        else:
+            joinable = turn is None and progress.stage is not Stage.OVER
+            flags = progress.opened, progress.canceling, joinable, write.release
+            rows["progress"].append((*key, *recorded, progress.stage, *flags))

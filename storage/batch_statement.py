@@ -1,0 +1,229 @@
+"""The one statement that commits a batch: a CTE for each kind of row in it, fed by `unnest`, all behind one fence.
+
+The fence is the process's own row. The statement updates it first and writes nothing unless that worked. So a process
+that has been declared dead writes nothing, and a batch cannot commit twice, since its number must be new.
+"""
+
+from collections.abc import Callable
+from datetime import timedelta
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    CTE,
+    BigInteger,
+    Boolean,
+    ColumnElement,
+    Integer,
+    LargeBinary,
+    Select,
+    SmallInteger,
+    Table,
+    Text,
+    and_,
+    bindparam,
+    case,
+    delete,
+    exists,
+    func,
+    literal,
+    null,
+    or_,
+    select,
+    update,
+)
+from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy.types import TypeEngine
+
+from gateway.turns import Stage
+from storage import schema
+from storage.batch_rows import Rows
+from storage.pool import Query
+from storage.schema import TIME, commands, idempotency_keys, outbox, processes, runs, task_counts
+
+KEY_LIFETIME = timedelta(hours=24)
+ANSWER_LIFETIME = timedelta(minutes=2)
+_SHARDS = 16
+
+_TEXT, _BYTES, _FLAG, _SMALL, _INT, _BIG = Text(), LargeBinary(), Boolean(), SmallInteger(), Integer(), BigInteger()
+_TASK = {"tenant": _TEXT, "task_id": _TEXT}
+_OWNER = {"tenant": _TEXT, "caller": _TEXT}
+_TURN = {"turn_id": _TEXT, "turn": _BYTES, "keyed": _FLAG, "stage": _SMALL}
+_COLUMNS: dict[str, dict[str, TypeEngine[Any]]] = {
+    "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
+    "begins": {**_TASK, **_TURN, "caller": _TEXT, "context_id": _TEXT, "fingerprint": _BYTES},
+    "claims": {**_TASK, "caller": _TEXT, "context_id": _TEXT},
+    "progress": {**_TASK, **_TURN, "opened": _FLAG, "canceling": _FLAG, "joinable": _FLAG, "release": _FLAG},
+    "ends": {**_TASK},
+    "events": {**_TASK, "seq": _INT, "kind": _SMALL, "payload": _BYTES},
+    "tasks": {
+        "tenant": _TEXT,
+        "id": _TEXT,
+        "caller": _TEXT,
+        "context_id": _TEXT,
+        "state": _SMALL,
+        "updated_at": TIME,
+        "agent_task_id": _TEXT,
+        "link": _BYTES,
+        "snapshot_seq": _INT,
+        "snapshot_covers": _BIG,
+        "snapshot": _BYTES,
+        "artifacts": _BYTES,
+    },
+    "counts": {**_OWNER, "total": _BIG},
+    "contexts": {
+        **_OWNER,
+        "id": _TEXT,
+        "agent_context_id": _TEXT,
+        "replica": _TEXT,
+        "minted": _FLAG,
+        "first_task_id": _TEXT,
+    },
+    "answers": {"tenant": _TEXT, "id": _TEXT, "task_id": _TEXT, "caller": _TEXT, "answer": _BYTES, "lasting": _FLAG},
+    "freed": {**_OWNER, "key": _TEXT},
+    "push": {**_TASK, "id": _TEXT, "sealed": _BYTES, "delivered": _INT, "owed": _INT},
+    "owed": {**_TASK, "seq": _INT},
+}
+_PARAMETERS = {section: [f"{section}_{name}" for name in columns] for section, columns in _COLUMNS.items()}
+
+_EPOCH = bindparam("my_epoch", type_=BigInteger)
+_BATCH = bindparam("this_batch", type_=BigInteger)
+_ADVANCE = (
+    update(processes)
+    .where(processes.c.epoch == _EPOCH, ~processes.c.dead, processes.c.batch < _BATCH)
+    .values(batch=_BATCH, seen_at=func.now())
+    .returning(processes.c.epoch)
+)
+
+BAR = Query(_ADVANCE.where(processes.c.batch == bindparam("seen")))
+"""Skip to a batch number, so that no earlier one can commit. No row comes back if one has since `seen`."""
+
+
+def statement(rows: Rows) -> tuple[Query, dict[str, Any]]:
+    """Its one row holds `leased`, then `pushed`, then arrays with the ids of the tasks whose requests were granted."""
+    params: dict[str, Any] = {}
+    for section, values in rows.items():
+        params.update(zip(_PARAMETERS[section], zip(*values, strict=True), strict=True))
+    return _build(frozenset(rows)), params
+
+
+class _Builder:
+    def __init__(self, sections: frozenset[str]) -> None:
+        self._sections = sections
+        self._lease = _ADVANCE.cte("lease")
+        self._keys: CTE | None = None
+        self._ctes: list[CTE] = []
+        self._granting: list[CTE] = []
+        self._pushed: ColumnElement[bool] = literal("push" in sections)
+
+    def build(self) -> Select[Any]:
+        for section, columns in _COLUMNS.items():
+            if section in self._sections:
+                types = zip(_PARAMETERS[section], columns.values(), strict=True)
+                table = func.unnest(*[bindparam(name, type_=ARRAY(type_)) for name, type_ in types])
+                source = table.table_valued(*columns).render_derived(f"{section}_in")
+                add: Callable[[Any], None] = getattr(self, f"_add_{section}")
+                add(select(source).where(exists(select(self._lease))).subquery(f"new_{section}").c)
+        granted = [func.array(select(cte.c.task_id).scalar_subquery()) for cte in self._granting]
+        return select(exists(select(self._lease)), self._pushed, *granted).add_cte(*self._ctes)
+
+    def _add(self, statement: Any) -> CTE:
+        cte: CTE = statement.cte(f"step_{len(self._ctes)}")
+        self._ctes.append(cte)
+        return cte
+
+    def _key_is_ours(self, new: Any) -> ColumnElement[bool]:
+        return literal(True) if self._keys is None else or_(~new.keyed, new.turn_id.in_(select(self._keys.c.turn_id)))
+
+    def _add_keys(self, new: Any) -> None:
+        keys = _insert(idempotency_keys, new, expires_at=func.now() + KEY_LIFETIME)
+        self._keys = self._add(keys.on_conflict_do_nothing().returning(idempotency_keys.c.turn_id))
+
+    def _add_begins(self, new: Any) -> None:
+        begun = _insert(runs, new, self._key_is_ours(new), epoch=_EPOCH)
+        self._granting.append(self._add(begun.on_conflict_do_nothing().returning(runs.c.task_id)))
+
+    def _add_claims(self, new: Any) -> None:
+        claimed = _insert(runs, new, epoch=_EPOCH, stage=literal(Stage.OVER.value)).on_conflict_do_update(
+            constraint=runs.primary_key,
+            set_={"epoch": _EPOCH},
+            where=or_(runs.c.epoch.is_(None), runs.c.epoch == _EPOCH),
+        )
+        self._granting.append(self._add(claimed.returning(runs.c.task_id)))
+
+    def _add_progress(self, new: Any) -> None:
+        changed = update(runs).where(_is_our_run(new), self._key_is_ours(new))
+        changed = changed.values(
+            turn_id=func.coalesce(new.turn_id, runs.c.turn_id),
+            turn=func.coalesce(new.turn, runs.c.turn),
+            stage=new.stage,
+            opened=new.opened,
+            canceling=new.canceling,
+            fingerprint=case((new.joinable, runs.c.fingerprint)),
+            epoch=case((new.release, null()), else_=runs.c.epoch),
+        )
+        self._granting.append(self._add(changed.returning(runs.c.task_id)))
+
+    def _add_ends(self, new: Any) -> None:
+        self._add(delete(runs).where(_is_our_run(new)))
+
+    def _add_events(self, new: Any) -> None:
+        self._add(_insert(schema.events, new))
+
+    def _add_tasks(self, new: Any) -> None:
+        row, stored = _insert(schema.tasks, new), schema.tasks.c
+        changes = {name: row.excluded[name] for name in ("state", "updated_at", "agent_task_id", "link")}
+        snapshot = ("snapshot_seq", "snapshot_covers", "snapshot", "artifacts")
+        kept = {name: func.coalesce(row.excluded[name], stored[name]) for name in snapshot}
+        self._add(row.on_conflict_do_update(constraint=schema.tasks.primary_key, set_={**changes, **kept}))
+
+    def _add_counts(self, new: Any) -> None:
+        row = _insert(task_counts, new, shard=_EPOCH % _SHARDS)
+        total = task_counts.c.total + row.excluded.total
+        self._add(row.on_conflict_do_update(constraint=task_counts.primary_key, set_={"total": total}))
+
+    def _add_contexts(self, new: Any) -> None:
+        row = _insert(schema.contexts, new)
+        changes = {name: row.excluded[name] for name in ("agent_context_id", "replica", "first_task_id", "updated_at")}
+        self._add(row.on_conflict_do_update(constraint=schema.contexts.primary_key, set_=changes))
+
+    def _add_answers(self, new: Any) -> None:
+        row = _insert(commands, new, expires_at=func.now() + case((new.lasting, KEY_LIFETIME), else_=ANSWER_LIFETIME))
+        changes = {"answer": row.excluded.answer, "expires_at": row.excluded.expires_at, "command": null()}
+        unanswered = commands.c.answer.is_(None)
+        self._add(row.on_conflict_do_update(constraint=commands.primary_key, set_=changes, where=unanswered))
+
+    def _add_freed(self, new: Any) -> None:
+        keys = idempotency_keys.c
+        self._add(
+            delete(idempotency_keys).where(keys.tenant == new.tenant, keys.caller == new.caller, keys.key == new.key)
+        )
+
+    def _add_push(self, new: Any) -> None:
+        row = _insert(schema.push_configs, new)
+        sealed = {"sealed": row.excluded.sealed}
+        self._add(row.on_conflict_do_update(constraint=schema.push_configs.primary_key, set_=sealed))
+        self._add(_insert(outbox, new, config_id=new.id).on_conflict_do_nothing())
+
+    def _add_owed(self, new: Any) -> None:
+        # A row that is behind already is being delivered or is backing off, and its time must stand.
+        due_at = case((outbox.c.owed <= outbox.c.delivered, func.now()), else_=outbox.c.due_at)
+        owed = update(outbox).where(outbox.c.tenant == new.tenant, outbox.c.task_id == new.task_id)
+        owed = owed.values(owed=func.greatest(outbox.c.owed, new.seq), due_at=due_at)
+        self._pushed = or_(self._pushed, exists(select(self._add(owed.returning(outbox.c.owed)))))
+
+
+def _insert(table: Table, new: Any, *where: ColumnElement[bool], **values: ColumnElement[Any]) -> Insert:
+    """Insert the columns that the section and the table have in common, and `values`."""
+    values |= {column.name: column for column in new if column.name in table.c}
+    return insert(table).from_select(list(values), select(*values.values()).where(*where), include_defaults=False)
+
+
+def _is_our_run(new: Any) -> ColumnElement[bool]:
+    return and_(runs.c.tenant == new.tenant, runs.c.task_id == new.task_id, runs.c.epoch == _EPOCH)
+
+
+@cache
+def _build(sections: frozenset[str]) -> Query:
+    return Query(_Builder(sections).build())

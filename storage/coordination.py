@@ -1,0 +1,182 @@
+"""The queries by which processes find each other's work: contexts, runs, idempotency keys and posted commands."""
+
+from collections.abc import Sequence
+
+import msgspec
+from sqlalchemy import (
+    ARRAY,
+    BigInteger,
+    LargeBinary,
+    Table,
+    Text,
+    and_,
+    any_,
+    bindparam,
+    delete,
+    exists,
+    false,
+    func,
+    null,
+    select,
+    true,
+    tuple_,
+    update,
+)
+from sqlalchemy.dialects.postgresql import insert
+
+from gateway.events import encode
+from gateway.store import Context, Key, Progress, Receipt, Whereabouts
+from gateway.turns import Answer, Command, Stage, Turn
+from storage.batch_statement import ANSWER_LIFETIME
+from storage.hints import Hints
+from storage.leases import Lease
+from storage.pool import Pool, Query
+from storage.schema import commands, contexts, idempotency_keys, processes, runs, tasks
+
+_SWEEP_ROWS = 2000
+_decode_turn = msgspec.json.Decoder(Turn).decode
+_decode_command = msgspec.json.Decoder(Command).decode
+_decode_answer = msgspec.json.Decoder(Answer).decode
+
+_TENANT, _CALLER = bindparam("in_tenant", type_=Text), bindparam("of_caller", type_=Text)
+_TASK, _ID = bindparam("of_task", type_=Text), bindparam("with_id", type_=Text)
+_EPOCH = bindparam("mine", type_=BigInteger)
+
+_THE_RUN = and_(runs.c.tenant == _TENANT, runs.c.task_id == _TASK)
+_THE_COMMAND = and_(commands.c.tenant == _TENANT, commands.c.id == _ID)
+_THE_KEY = and_(
+    idempotency_keys.c.tenant == _TENANT, idempotency_keys.c.caller == _CALLER, idempotency_keys.c.key == _ID
+)
+_WAITING = commands.c.command.is_not(None)
+
+_CONTEXT_COLUMNS = contexts.c.agent_context_id, contexts.c.replica, contexts.c.minted
+_CONTEXT = Query(
+    select(*_CONTEXT_COLUMNS).where(contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID)
+)
+_leader = select(contexts.c.first_task_id).where(
+    contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID
+)
+_leader_runs = exists().where(runs.c.tenant == _TENANT, runs.c.task_id == _leader.correlate(None).scalar_subquery())
+# The lead passes only from the very task that this statement saw to be gone: a newer leader's run may be invisible.
+_LEAD = Query(
+    insert(contexts)
+    .values(tenant=_TENANT, caller=_CALLER, id=_ID, replica="", minted=false(), first_task_id=_TASK)
+    .on_conflict_do_update(
+        constraint=contexts.primary_key,
+        set_={"first_task_id": _TASK, "updated_at": func.now()},
+        where=contexts.c.agent_context_id.is_(None)
+        & (
+            (contexts.c.first_task_id == _TASK)
+            | ((contexts.c.first_task_id == _leader.correlate(None).scalar_subquery()) & ~_leader_runs)
+        ),
+    )
+    .returning(*_CONTEXT_COLUMNS)
+)
+
+_PROGRESS = Query(select(runs.c.turn, runs.c.stage, runs.c.opened, runs.c.canceling).where(_THE_RUN))
+_ORPHANS = Query(
+    select(runs.c.tenant, runs.c.task_id, runs.c.caller, runs.c.context_id)
+    .where(runs.c.epoch.is_(None), runs.c.tenant == any_(bindparam("tenants", type_=ARRAY(Text))))
+    .limit(5000)
+)
+_IN_FLIGHT = Query(select(runs.c.task_id).where(runs.c.tenant == _TENANT, runs.c.fingerprint == bindparam("digest")))
+
+_RECEIPT = Query(select(idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
+_FORGET = Query(delete(idempotency_keys).where(_THE_KEY, idempotency_keys.c.turn_id == bindparam("of_turn")))
+
+_recorded = exists().where(_THE_RUN, runs.c.turn_id == _ID)
+_posting = _TENANT, _ID, _TASK, _CALLER, bindparam("payload", type_=LargeBinary), func.now() + ANSWER_LIFETIME
+_POST = Query(
+    insert(commands)
+    .from_select(["tenant", "id", "task_id", "caller", "command", "expires_at"], select(*_posting).where(~_recorded))
+    .on_conflict_do_nothing()
+)
+_WITHDRAW = Query(delete(commands).where(_THE_COMMAND, _WAITING).returning(commands.c.id))
+_ours = exists().where(runs.c.tenant == commands.c.tenant, runs.c.task_id == commands.c.task_id, runs.c.epoch == _EPOCH)
+_posted = (
+    select(commands.c["tenant", "id", "command"]).where(_WAITING, _ours).with_for_update(skip_locked=True).cte("posted")
+)
+_TAKE = Query(
+    update(commands)
+    .where(commands.c.tenant == _posted.c.tenant, commands.c.id == _posted.c.id)
+    .values(command=null(), taken_by=_EPOCH)
+    .returning(commands.c.tenant, commands.c.task_id, _posted.c.command)
+)
+_WHEREABOUTS = Query(
+    select(
+        select(commands.c.answer).where(_THE_COMMAND).scalar_subquery(),
+        exists().where(tasks.c.tenant == _TENANT, tasks.c.id == _TASK),
+        exists().where(_THE_RUN),
+        _recorded,
+        exists().where(_THE_COMMAND, _WAITING),
+        exists().where(_THE_COMMAND, processes.c.epoch == commands.c.taken_by),
+    )
+)
+
+
+def _sweep(table: Table) -> Query:
+    expired = select(*table.primary_key).where(table.c.expires_at < func.now()).limit(_SWEEP_ROWS)
+    chosen = tuple_(*table.primary_key).in_(expired.correlate(None).with_for_update(skip_locked=True))
+    return Query(delete(table).where(chosen).returning(true()))
+
+
+_SWEEPS = _sweep(idempotency_keys), _sweep(commands)
+
+
+class Coordination:
+    pool: Pool
+    _hints: Hints
+    _lease: Lease
+
+    async def context(self, tenant: str, caller: str, context_id: str) -> Context | None:
+        row = await self.pool.fetchrow(_CONTEXT, in_tenant=tenant, of_caller=caller, with_id=context_id)
+        return Context(*row) if row else None
+
+    async def lead_context(self, key: Key, caller: str, context_id: str) -> Context | None:
+        if row := await self.pool.fetchrow(
+            _LEAD, in_tenant=key[0], of_task=key[1], of_caller=caller, with_id=context_id
+        ):
+            return Context(*row)
+        context = await self.context(key[0], caller, context_id)
+        return context if context and context.agent_context_id is not None else None
+
+    async def progress(self, key: Key) -> Progress:
+        row = await self.pool.fetchrow(_PROGRESS, in_tenant=key[0], of_task=key[1])
+        return Progress(row[0] and _decode_turn(row[0]), Stage(row[1]), row[2], row[3]) if row else Progress()
+
+    async def orphans(self, tenants: Sequence[str]) -> list[tuple[Key, str, str]]:
+        return [((row[0], row[1]), row[2], row[3]) for row in await self.pool.fetch(_ORPHANS, tenants=tenants)]
+
+    async def in_flight(self, tenant: str, digest: bytes) -> str | None:
+        row = await self.pool.fetchrow(_IN_FLIGHT, in_tenant=tenant, digest=digest)
+        return row[0] if row else None
+
+    async def receipt(self, tenant: str, caller: str, key: str) -> Receipt | None:
+        row = await self.pool.fetchrow(_RECEIPT, in_tenant=tenant, of_caller=caller, with_id=key)
+        return Receipt(*row) if row else None
+
+    async def forget_receipt(self, tenant: str, caller: str, key: str, turn_id: str) -> None:
+        await self.pool.execute(_FORGET, in_tenant=tenant, of_caller=caller, with_id=key, of_turn=turn_id)
+
+    async def post(self, key: Key, command: Command) -> None:
+        address = {"in_tenant": key[0], "of_task": key[1], "of_caller": command.origin.caller, "with_id": command.id}
+        await self.pool.execute(_POST, **address, payload=encode(command))
+        self._hints.hint([key])
+
+    async def withdraw(self, tenant: str, command_id: str) -> bool:
+        return bool(await self.pool.fetch(_WITHDRAW, in_tenant=tenant, with_id=command_id))
+
+    async def take_commands(self) -> list[tuple[Key, Command]]:
+        rows = await self.pool.fetch(_TAKE, mine=self._lease.epoch)
+        return [((tenant, task_id), _decode_command(command)) for tenant, task_id, command in rows]
+
+    async def whereabouts(self, key: Key, command_id: str) -> Whereabouts:
+        (row,) = await self.pool.fetch(_WHEREABOUTS, in_tenant=key[0], of_task=key[1], with_id=command_id)
+        answer, *facts = row
+        return Whereabouts(answer and _decode_answer(answer), *facts)
+
+    async def sweep(self) -> None:
+        """Delete expired idempotency keys and answers."""
+        for query in _SWEEPS:
+            while len(await self.pool.fetch(query)) == _SWEEP_ROWS:
+                pass

@@ -1,0 +1,66 @@
+"""Bringing the schema up to date, safely when many processes start at once."""
+
+import asyncio
+from pathlib import Path
+
+import asyncpg
+import sqlalchemy
+
+HEAD = "0001"
+"""The newest revision. Comparing with it spares a normal start the import of Alembic; a test keeps it true."""
+
+SCRIPTS = Path(__file__).with_name("migrations")
+VERSION_TABLE = "a2a_gateway_version"
+_LOCK = 0x6132615F6777
+_LOCK_WAIT = 120
+_OLDEST_SERVER = 15
+
+
+class MigrationError(Exception):
+    """The database cannot be used as it is. The text says why, for the operator."""
+
+
+async def migrate(dsn: str) -> None:
+    connection = await asyncpg.connect(dsn, timeout=10, statement_cache_size=0)
+    try:
+        if (major := connection.get_server_version().major) < _OLDEST_SERVER:
+            raise MigrationError(f"PostgreSQL {_OLDEST_SERVER} or newer is needed, and this server is {major}")
+        known = await connection.fetchval("SELECT to_regclass($1)", VERSION_TABLE)
+        if known and await connection.fetchval(f"SELECT version_num FROM {VERSION_TABLE}") == HEAD:
+            return
+    finally:
+        await connection.close()
+    await _upgrade(dsn)
+
+
+async def _upgrade(dsn: str) -> None:
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    engine = create_async_engine(
+        "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(dsn), poolclass=sqlalchemy.NullPool
+    )
+    # Polled, since a waiter that blocks holds a snapshot, which an index build would wait for in turn.
+    # The lock belongs to the transaction, so it also works through a pooler.
+    for _ in range(_LOCK_WAIT * 10):
+        async with engine.begin() as connection:
+            if await connection.scalar(sqlalchemy.select(sqlalchemy.func.pg_try_advisory_xact_lock(_LOCK))):
+                await connection.exec_driver_sql("SET LOCAL lock_timeout = '10s'")
+                await connection.run_sync(_run_alembic)
+                return
+        await asyncio.sleep(0.1)
+    raise MigrationError(f"Another process has been migrating the database for over {_LOCK_WAIT} s")
+
+
+def _run_alembic(connection: sqlalchemy.Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+    from alembic.util import CommandError
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+    try:
+        command.upgrade(config, "head")
+    except CommandError as error:
+        raise MigrationError(f"The database was written by a newer gateway: {error}") from error
+    except sqlalchemy.exc.DBAPIError as error:
+        raise MigrationError(f"The schema could not be brought up to date: {error.orig}") from error

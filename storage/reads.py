@@ -1,0 +1,193 @@
+"""Reading tasks and their events."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from asyncpg import Record
+from sqlalchemy import (
+    ARRAY,
+    Integer,
+    Select,
+    Text,
+    any_,
+    bindparam,
+    func,
+    null,
+    select,
+    text,
+    true,
+    tuple_,
+)
+
+from gateway.events import Event, Kind
+from gateway.model import TaskState
+from gateway.store import Head, Key, Selection, Snapshot, StoredTask
+from storage.pool import Pool, Query
+from storage.schema import TIME, events, task_counts, tasks
+from storage.states import NUMBERS, STATES
+
+COUNT_CAP = 10_000
+_PAGE_EVENTS = 1000
+_PAGE_BYTES = 1 << 19
+_LISTING_BYTES = 16 << 20
+
+_TENANT = tasks.c.tenant == bindparam("tenant")
+_CALLER = tasks.c.caller == bindparam("caller")
+_ID = tasks.c.id == bindparam("id")
+_IDS = bindparam("ids", type_=ARRAY(Text))
+
+LAST_SEQ = (
+    select(func.max(events.c.seq))
+    .where(events.c.tenant == tasks.c.tenant, events.c.task_id == tasks.c.id)
+    .scalar_subquery()
+)
+
+
+def _tail(task: Any, artifacts: bool) -> list[Any]:
+    """The events that a task's snapshot lacks."""
+    after = [
+        events.c.tenant == task.tenant,
+        events.c.task_id == task.id,
+        events.c.seq > func.coalesce(task.snapshot_seq, 0),
+    ]
+    return after if artifacts else [*after, events.c.kind != Kind.ARTIFACT.value]
+
+
+def _whole(task: Any, artifacts: bool) -> list[Any]:
+    """What `_stored` needs: the snapshot and the events after it, all as of one instant."""
+    tail = select(func.row(events.c.seq, events.c.kind, events.c.payload)).where(*_tail(task, artifacts))
+    snapshot = task.snapshot_seq, task.snapshot_covers, task.snapshot, task.artifacts if artifacts else null()
+    return [task.id, task.updated_at, task.link, *snapshot, func.array(tail.order_by(events.c.seq).scalar_subquery())]
+
+
+def _stored(row: Record) -> StoredTask:
+    task_id, updated_at, link, seq, covers, snapshot, artifacts, tail, *_ = row
+    found = Snapshot(seq, covers, snapshot, artifacts) if snapshot else None
+    return StoredTask(task_id, updated_at, link, found, [Event(*event) for event in tail])
+
+
+def _events_after() -> Select[Any]:
+    arrays = (
+        bindparam(name, type_=ARRAY(type_)) for name, type_ in (("tenants", Text), ("ids", Text), ("seqs", Integer))
+    )
+    wanted = func.unnest(*arrays).table_valued("tenant", "task_id", "seq").render_derived("wanted")
+    size = func.octet_length(events.c.payload)
+    before = (func.sum(size).over(order_by=events.c.seq) - size).label("before")
+    page = select(events.c.seq, events.c.kind, events.c.payload, before).order_by(events.c.seq).limit(_PAGE_EVENTS)
+    page = page.where(events.c.tenant == wanted.c.tenant, events.c.task_id == wanted.c.task_id)
+    found = page.where(events.c.seq > wanted.c.seq).lateral("page")
+    columns = wanted.c.tenant, wanted.c.task_id, found.c.seq, found.c.kind, found.c.payload
+    return select(*columns).select_from(wanted.join(found, true())).where(found.c.before < _PAGE_BYTES)
+
+
+_HEAD = Query(select(tasks.c.caller, tasks.c.context_id, tasks.c.state, LAST_SEQ).where(_TENANT, _ID))
+_TASK = Query(select(*_whole(tasks.c, True)).where(_TENANT, _ID))
+_CALLERS_TASK = Query(select(*_whole(tasks.c, True)).where(_TENANT, _ID, _CALLER))
+_EVENTS = Query(_events_after())
+_TO_AGENT = Query(select(tasks.c.id, tasks.c.agent_task_id).where(_TENANT, _CALLER, tasks.c.id == any_(_IDS)))
+_FROM_AGENT = Query(
+    select(tasks.c.agent_task_id, tasks.c.id).where(_TENANT, _CALLER, tasks.c.agent_task_id == any_(_IDS))
+)
+_TOTAL = Query(
+    select(func.coalesce(func.sum(task_counts.c.total), 0)).where(
+        task_counts.c.tenant == bindparam("tenant"), task_counts.c.caller == bindparam("caller")
+    )
+)
+
+
+def _filters(context: bool, state: TaskState | None, since: bool) -> list[Any]:
+    """The conditions of a selection, with the predicate of the one index that suits it."""
+    filters: list[Any] = [_TENANT, _CALLER]
+    if since:
+        filters.append(tasks.c.updated_at >= bindparam("since"))
+    if state:
+        filters.append(tasks.c.state == NUMBERS[state])
+    if context:
+        filters += [tasks.c.context_id == bindparam("context_id"), text("context_id <> ''")]
+    else:
+        filters.append(text("state <> 3" if state and state is not TaskState.COMPLETED else "state > 0"))
+    return filters
+
+
+@cache
+def _listing(context: bool, state: TaskState | None, since: bool, paged: bool, artifacts: bool) -> Query:
+    filters = _filters(context, state, since)
+    if paged:
+        position = tuple_(bindparam("at", type_=TIME), bindparam("before_id", type_=Text))
+        filters.append(tuple_(tasks.c.updated_at, tasks.c.id) < position)
+    order = tasks.c.updated_at.desc(), tasks.c.id.desc()
+    # Lengths are known without reading the payloads, so a page of huge tasks is cut before it is fetched.
+    size: Any = (
+        select(func.coalesce(func.sum(func.octet_length(events.c.payload)), 0))
+        .where(*_tail(tasks.c, artifacts))
+        .scalar_subquery()
+    )
+    for column in (tasks.c.snapshot, tasks.c.artifacts) if artifacts else (tasks.c.snapshot,):
+        size += func.coalesce(func.octet_length(column), 0)
+    before = (func.sum(size).over(order_by=order) - size).label("before")
+    following = func.lead(tasks.c.id).over(order_by=order).label("following")
+    page = (
+        select(tasks, before, following)
+        .where(*filters)
+        .order_by(*order)
+        .limit(bindparam("limit", type_=Integer))
+        .subquery("page")
+        .c
+    )
+    whole = select(*_whole(page, artifacts), page.following).where(page.before < _LISTING_BYTES)
+    return Query(whole.order_by(page.updated_at.desc(), page.id.desc()))
+
+
+@cache
+def _count(context: bool, state: TaskState | None, since: bool) -> Query:
+    matching = select(tasks.c.id).where(*_filters(context, state, since)).limit(COUNT_CAP)
+    return Query(select(func.count()).select_from(matching.subquery()))
+
+
+def _shape(selection: Selection) -> tuple[tuple[bool, TaskState | None, bool], dict[str, Any]]:
+    tenant, caller, context_id, state, since = selection
+    params = {"tenant": tenant, "caller": caller, "context_id": context_id, "since": since}
+    return (bool(context_id), state, since is not None), params
+
+
+class TaskReads:
+    pool: Pool
+
+    async def head(self, key: Key) -> Head | None:
+        row = await self.pool.fetchrow(_HEAD, tenant=key[0], id=key[1])
+        return Head(row[0], row[1], STATES[row[2]], row[3]) if row else None
+
+    async def task(self, key: Key, caller: str | None = None) -> StoredTask | None:
+        query = _TASK if caller is None else _CALLERS_TASK
+        row = await self.pool.fetchrow(query, tenant=key[0], id=key[1], caller=caller)
+        return _stored(row) if row else None
+
+    async def tasks(
+        self, selection: Selection, before: tuple[datetime, str] | None, limit: int, artifacts: bool
+    ) -> tuple[list[StoredTask], bool]:
+        shape, params = _shape(selection)
+        at, before_id = before or (None, None)
+        query = _listing(*shape, before is not None, artifacts)
+        rows = await self.pool.fetch(query, **params, at=at, before_id=before_id, limit=limit)
+        return [_stored(row) for row in rows], bool(rows and rows[-1]["following"])
+
+    async def count(self, selection: Selection) -> int:
+        shape, params = _shape(selection)
+        rows = await self.pool.fetch(_count(*shape) if any(shape) else _TOTAL, **params)
+        return int(rows[0][0])
+
+    async def events(self, after: Mapping[Key, int]) -> dict[Key, list[Event]]:
+        tenants, ids = zip(*after, strict=True)
+        found: dict[Key, list[Event]] = {}
+        for row in await self.pool.fetch(_EVENTS, tenants=tenants, ids=ids, seqs=list(after.values())):
+            found.setdefault((row[0], row[1]), []).append(Event(row[2], row[3], row[4]))
+        return found
+
+    async def to_agent_ids(self, tenant: str, caller: str, task_ids: Sequence[str]) -> dict[str, str]:
+        rows = await self.pool.fetch(_TO_AGENT, tenant=tenant, caller=caller, ids=task_ids)
+        return {ours: theirs for ours, theirs in rows if theirs}
+
+    async def from_agent_ids(self, tenant: str, caller: str, agent_ids: Sequence[str]) -> dict[str, str]:
+        return dict(map(tuple, await self.pool.fetch(_FROM_AGENT, tenant=tenant, caller=caller, ids=agent_ids)))
