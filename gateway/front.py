@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
@@ -12,19 +12,17 @@ from gateway.agents import Origin
 from gateway.callers import Caller, presented
 from gateway.calls import Admitted, Call
 from gateway.cards import Cards, Signer
+from gateway.engine import Engine
 from gateway.errors import A2AError, Reason, UnreachableError, invalid, unavailable
 from gateway.events import EventStream, encode
 from gateway.limits import CALLER_LIMITS, Meter
 from gateway.model import AgentCard, SendMessageRequest
 from gateway.observer import CANCELLED, OK, Audit, AuditRecord, Observation, Observer
 from gateway.operations import Operation
+from gateway.push import Webhooks
 from gateway.streams import HeldStream, internal
 from gateway.validation import validate
 from gateway.vault import Vault, credential_place
-
-if TYPE_CHECKING:
-    from gateway.engine import Engine
-    from gateway.push import Webhooks
 
 _DENIALS = frozenset({Reason.UNAUTHENTICATED, Reason.PERMISSION_DENIED, Reason.RATE_LIMITED})
 _STRANGER = guest(CALLER_LIMITS)
@@ -41,6 +39,10 @@ class _Visit(Struct):
     task: str = ""
     changes_state: bool = False
 
+    def end(self, outcome: str) -> None:
+        if self.observation:
+            self.observation.end(self.tenant, outcome, self.task, self.caller)
+
 
 class _Row(Struct, frozen=True):
     run: Callable[[Admitted, Any], Awaitable[Any]] | None  # None for the extended card, which is the front's own
@@ -49,7 +51,7 @@ class _Row(Struct, frozen=True):
     sends: bool = False
 
 
-def _table(engine: "Engine", webhooks: "Webhooks") -> dict[Operation, _Row]:
+def _table(engine: Engine, webhooks: Webhooks) -> dict[Operation, _Row]:
     return {
         Operation.SEND_MESSAGE: _Row(engine.send, lambda r: r.message.task_id, changes_state=True, sends=True),
         Operation.SEND_STREAMING_MESSAGE: _Row(
@@ -74,8 +76,8 @@ class Front:
 
     def __init__(
         self,
-        engine: "Engine",
-        webhooks: "Webhooks",
+        engine: Engine,
+        webhooks: Webhooks,
         vault: Vault,
         signer: Signer,
         audit: Audit,
@@ -175,7 +177,7 @@ class Front:
             _check_anonymous(operation, request)
         self._agents.take_request(tenant, offer.limits)
         validate(request)
-        visit.task, visit.changes_state = row.task(request), row.changes_state
+        visit.task, visit.changes_state = row.task(request)[:64], row.changes_state
 
         if row.run is None:
             response = self._cards.published(await _discovered(offer), offer.listing, caller.scopes)
@@ -189,8 +191,7 @@ class Front:
             response = await run(admitted, request)
             if row.sends and response.task:
                 visit.task = response.task.id
-        if visit.observation:
-            visit.observation.end(tenant, OK)
+        visit.end(OK)
         return response
 
     def _admitted(self, visit: _Visit, caller: Caller, offer: Offer) -> Admitted:
@@ -255,8 +256,7 @@ class Front:
     def _closed(self, visit: _Visit, stream: HeldStream, outcome: str) -> None:
         self._streams.discard(stream)
         self._release_stream(visit)
-        if visit.observation:
-            visit.observation.end(visit.tenant, outcome)
+        visit.end(outcome)
 
     async def _readmit(self, visit: _Visit) -> float:
         policy = self._policy
@@ -279,15 +279,22 @@ class Front:
             self._record(visit, outcome, error.message)
         elif visit.changes_state:
             self._record(visit, outcome)
-        if visit.observation:
-            visit.observation.end(visit.tenant, outcome)
+        visit.end(outcome)
         return error
 
     def _record(self, visit: _Visit, outcome: str, denial: str = "") -> None:
-        call = visit.call
+        call, trace_id = visit.call, visit.observation.trace_id if visit.observation else ""
         self._audit.record(
             AuditRecord(
-                visit.operation, outcome, call.binding, call.peer, visit.caller, visit.tenant, visit.task[:64], denial
+                visit.operation,
+                outcome,
+                call.binding,
+                call.peer,
+                visit.caller,
+                visit.tenant,
+                visit.task,
+                denial,
+                trace_id,
             )
         )
 

@@ -18,7 +18,10 @@ class Observation(Protocol):
     def trace(self) -> tuple[tuple[str, str], ...]:
         """The trace context headers to send on to the agent."""
 
-    def end(self, tenant: str, outcome: str) -> None:
+    @property
+    def trace_id(self) -> str: ...
+
+    def end(self, tenant: str, outcome: str, task: str, caller: str) -> None:
         """Called once. `tenant` is a configured name or empty; `outcome` is `OK`, `CANCELLED` or a `Reason`."""
 
 
@@ -37,6 +40,7 @@ class AuditRecord(Struct, omit_defaults=True):
     tenant: str = ""
     task: str = ""
     denial: str = ""  # the gateway's own words
+    trace_id: str = ""
 
 
 class Audit(Protocol):

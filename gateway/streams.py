@@ -22,7 +22,7 @@ def internal(error: Exception) -> A2AError:
 class HeldStream:
     """`readmit` checks the credential afresh and says until when that holds. `closed` is given the outcome."""
 
-    __slots__ = ("_check", "_closed", "_events", "_outcome", "_readmit")
+    __slots__ = ("_check", "_closed", "_error", "_events", "_outcome", "_readmit")
 
     def __init__(
         self,
@@ -34,6 +34,7 @@ class HeldStream:
         self._readmit = readmit
         self._closed: Callable[[HeldStream, str], None] | None = closed
         self._check: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._error: Exception | None = None
         self._outcome = OK
 
     @property
@@ -46,6 +47,8 @@ class HeldStream:
 
     async def read(self) -> list[Event]:
         try:
+            if self._error:  # a busy task would otherwise keep the stream's buffer from ever running dry
+                raise self._error
             return await self._events.read()
         except A2AError as error:
             self._outcome = error.reason
@@ -55,6 +58,7 @@ class HeldStream:
             raise internal(error) from None
 
     def abort(self, error: Exception) -> None:
+        self._error = error
         self._events.abort(error)
 
     def close(self) -> None:

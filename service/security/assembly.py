@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Mapping, Sequence
 
 from bindings.remote.hooks import Hooks, Tls
+
+from bindings.cards import decode_card
 from gateway.access import LocalUser, Offer, Policy, guest
 from gateway.agents import Tenant
 from gateway.callers import LOCAL, Authenticator, Caller

@@ -27,7 +27,7 @@ class AuditLog:
     def record(self, record: AuditRecord) -> None:
         if self.destination == "off":
             return
-        line = b'{"time":%b,"logger":"audit",%b\n' % (encode(datetime.now(UTC)), encode(record)[1:])
+        line = b'{"time":%b,"event":"audit",%b\n' % (encode(datetime.now(UTC)), encode(record)[1:])
         # Workers share the destination, and a pipe keeps a write whole only up to PIPE_BUF.
         if self._size + len(line) > select.PIPE_BUF:
             self.flush()

@@ -1,14 +1,13 @@
 """Signing and verifying with public-key algorithms. "none" and HMAC are never accepted."""
 
 import json
-import warnings
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
 from joserfc import jws
-from joserfc.errors import JoseError, SecurityWarning
+from joserfc.errors import JoseError
 from joserfc.jwk import ECKey, JWKRegistry, Key, OKPKey, RSAKey
 
 from service.security.settings import Algorithm
@@ -17,8 +16,8 @@ ALGORITHMS: tuple[str, ...] = get_args(Algorithm)
 _BY_CURVE = {"P-256": "ES256", "P-384": "ES384", "P-521": "ES512", "Ed25519": "EdDSA", None: "RS256"}
 _MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
-# RFC 9864 renames EdDSA, but issuers and the A2A SDKs still use that name.
-warnings.filterwarnings("ignore", "EdDSA is deprecated", SecurityWarning)
+# RFC 9864 renames EdDSA, and joserfc warns of that, but issuers and the A2A SDKs still use the name.
+jws.JWSRegistry.algorithms["EdDSA"].security_warning = None
 
 
 class _Registry(jws.JWSRegistry):
