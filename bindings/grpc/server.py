@@ -1,0 +1,178 @@
+"""Serving gRPC: both versions' services on raw bytes, with health and reflection."""
+
+import asyncio
+import ssl
+from functools import partial
+from typing import Any, NoReturn
+from urllib.parse import unquote
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from bindings.descriptors import POOL, SERVICES
+from bindings.dialect import MethodDialect
+from bindings.dialects import dialects
+from bindings.errors import presentable
+from bindings.grpc.status import encode_status
+from bindings.limits import WireLimits
+from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
+from gateway.calls import Call, Handler
+from gateway.errors import unavailable
+from gateway.events import EventStream
+from gateway.operations import Operation
+
+Context = grpc.aio.ServicerContext[bytes, bytes]
+
+FIRST_EVENT_ID = "first-event-id"
+
+_KEEPALIVE = (
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    # By default a client that pings more than once in five minutes is sent away, which ends quiet subscriptions.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+)
+
+
+class GrpcServer:
+    """Create it inside the running loop."""
+
+    def __init__(self, handler: Handler, limits: WireLimits, reuse_port: bool = False) -> None:
+        self._handler, self._limits = handler, limits
+        self._tls = False
+        self._server = grpc.aio.server(
+            options=(
+                ("grpc.so_reuseport", int(reuse_port)),
+                ("grpc.max_receive_message_length", limits.max_request_bytes),
+                # The core starts to refuse calls once 1,000 wait to be picked up, which a burst of streams exceeds.
+                ("grpc.server.max_pending_requests", 20_000),
+                ("grpc.server.max_pending_requests_hard_limit", 40_000),
+                *_KEEPALIVE,
+            )
+        )
+        for version, dialect in dialects(limits.max_depth).grpc.items():
+            methods = {
+                path.rpartition("/")[2]: self._method(dialect, operation)
+                for path, operation in dialect.operations.items()
+            }
+            self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICES[version], methods)])
+        self._health = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        self._add_reflection()
+
+    def listen(self, address: str, credentials: grpc.ServerCredentials | None = None) -> int:
+        """Bind an address, before `start`, and return its port."""
+        self._tls |= credentials is not None
+        try:
+            if credentials is None:
+                return self._server.add_insecure_port(address)
+            return self._server.add_secure_port(address, credentials)
+        except RuntimeError as error:
+            raise OSError(f"Cannot listen for gRPC on {address}: it is in use, or not on this machine") from error
+
+    async def start(self) -> None:
+        await self.set_serving(True)
+        await self._server.start()
+
+    async def set_serving(self, serving: bool) -> None:
+        """What the health service reports."""
+        statuses = health_pb2.HealthCheckResponse
+        for service in ("", *SERVICES.values()):
+            await self._health.set(service, statuses.SERVING if serving else statuses.NOT_SERVING)
+
+    async def stop(self, grace: float | None) -> None:
+        await self._server.stop(grace)
+
+    def _add_reflection(self) -> None:
+        for described in (health_pb2, reflection_pb2):
+            POOL.AddSerializedFile(described.DESCRIPTOR.serialized_pb)
+        services = (*SERVICES.values(), health.SERVICE_NAME, reflection.SERVICE_NAME)
+        handler = grpc.stream_stream_rpc_method_handler(
+            reflection.aio.ReflectionServicer(services, POOL).ServerReflectionInfo,
+            reflection_pb2.ServerReflectionRequest.FromString,
+            reflection_pb2.ServerReflectionResponse.SerializeToString,
+        )
+        # The library has only v1alpha. v1 is the same on the wire.
+        self._server.add_generic_rpc_handlers(
+            grpc.method_handlers_generic_handler(name, {"ServerReflectionInfo": handler})
+            for name in (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")
+        )
+
+    def _method(self, dialect: MethodDialect, operation: Operation) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        handler, version = self._handler, dialect.version
+
+        async def unary(request: bytes, context: Context) -> bytes:
+            try:
+                call = self._call(context, version)
+                response = await handler.call(call, operation, partial(dialect.decode_request, operation, request))
+                body = dialect.encode_response(operation, response)
+            except Exception as error:
+                await _abort(context, error, version)
+            if call.activated:
+                await context.send_initial_metadata(_activation(call))
+            return body
+
+        async def streaming(request: bytes, context: Context) -> None:
+            try:
+                call = self._call(context, version)
+                stream = await handler.stream(call, operation, partial(dialect.decode_request, operation, request))
+                try:
+                    await context.send_initial_metadata(((FIRST_EVENT_ID, str(stream.first_seq)), *_activation(call)))
+                    await self._write(stream, dialect, context)
+                finally:
+                    stream.close()
+            except grpc.aio.InternalError:
+                pass  # a write failed, because the client has gone
+            except Exception as error:
+                await _abort(context, error, version)
+
+        if operation.streaming:
+            return grpc.unary_stream_rpc_method_handler(streaming)
+        return grpc.unary_unary_rpc_method_handler(unary)
+
+    async def _write(self, stream: EventStream, dialect: MethodDialect, context: Context) -> None:
+        patience, now = self._limits.send_timeout, asyncio.get_running_loop().time
+        try:
+            async with asyncio.timeout(None) as stall:
+                while events := await stream.read():
+                    deadline = 0.0
+                    for body in dialect.encode_events(events, stream.finished):
+                        if (later := now() + patience) > deadline:
+                            deadline = later + patience / 10  # so that a burst of writes moves the timer once
+                            stall.reschedule(deadline)
+                        await context.write(body)
+                    if stream.finished:
+                        return
+                    stall.reschedule(None)
+        except TimeoutError:
+            raise unavailable("The stream was not being read: subscribe again with last-event-id") from None
+
+    def _call(self, context: Context, version: str) -> Call:
+        metadata: Any = context.invocation_metadata() or ()
+        headers = dict(metadata)
+        if len(headers) < len(metadata) or any(name.endswith("-bin") for name in headers):
+            headers = joined(pair for pair in metadata if isinstance(pair[1], str))
+        require_supported(headers.get(VERSION_HEADER))
+        certificate = _certificate(context) if self._tls else None
+        return Call("GRPC", version, headers, "", _host(context.peer()), certificate, extensions_in(headers))
+
+
+def _host(peer: str) -> str:
+    """The address in `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
+
+
+def _certificate(context: Context) -> bytes | None:
+    for pem in context.auth_context().get("x509_pem_cert", ()):
+        return ssl.PEM_cert_to_DER_cert(pem.decode())
+    return None
+
+
+def _activation(call: Call) -> tuple[tuple[str, str], ...]:
+    return ((EXTENSION_HEADERS[call.version], ", ".join(call.activated)),) if call.activated else ()
+
+
+async def _abort(context: Context, error: Exception, version: str) -> NoReturn:
+    await context.abort(*encode_status(presentable(error), version))

@@ -1,0 +1,72 @@
+"""Reading an HTTP request: who is calling, in which version, and with what body."""
+
+from urllib.parse import parse_qsl
+
+from starlette.types import Receive, Scope
+
+from bindings.json_text import check_json
+from bindings.limits import WireLimits
+from bindings.parameters import CURRENT, VERSION_HEADER, extensions_in, joined, require_supported
+from gateway.calls import Call
+from gateway.errors import A2AError, Reason
+
+JSON = "application/json"
+A2A_JSON = "application/a2a+json"
+CERTIFICATE = "client_certificate"  # its key in the scope's state
+
+
+def call_from(scope: Scope, binding: str = "HTTP+JSON", version: str = CURRENT, tenant: str = "") -> Call:
+    pairs = scope["headers"]
+    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
+    if len(headers) < len(pairs):
+        headers = joined((name.decode("latin-1"), value.decode("latin-1")) for name, value in pairs)
+    client, state = scope.get("client"), scope.get("state")
+    certificate = state.get(CERTIFICATE) if state else None
+    return Call(binding, version, headers, tenant, client[0] if client else "", certificate, extensions_in(headers))
+
+
+def query_parameter(scope: Scope, name: str) -> str:
+    """The value of a query parameter, whose name is given in lower case and matched in any."""
+    if query := scope["query_string"]:
+        for key, value in parse_qsl(query.decode("latin-1")):
+            if key.lower() == name:
+                return str(value)
+    return ""
+
+
+def check_version(call: Call, scope: Scope) -> None:
+    require_supported(call.headers.get(VERSION_HEADER) or query_parameter(scope, VERSION_HEADER))
+
+
+async def read_json(call: Call, receive: Receive, limits: WireLimits) -> bytes:
+    """The request's body, which may be empty. One that is too long is refused without being kept."""
+    limit = limits.max_request_bytes
+    if int(call.headers.get("content-length", "0").partition(",")[0]) > limit:
+        raise _too_large(limit)
+    pieces, size, more = [], 0, True
+    while more:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise A2AError(Reason.INVALID_REQUEST, "The connection closed before the request was complete")
+        pieces.append(message.get("body", b""))
+        size += len(pieces[-1])
+        if size > limit:
+            raise _too_large(limit)
+        more = message.get("more_body", False)
+    if size:
+        _check_representation(call)
+    return check_json(b"".join(pieces), limits.max_depth)
+
+
+def _check_representation(call: Call) -> None:
+    stated = call.headers.get("content-type", JSON)
+    if stated != JSON and stated.partition(";")[0].strip().lower() not in (JSON, A2A_JSON):
+        raise A2AError(Reason.CONTENT_TYPE_NOT_SUPPORTED, f"Content-Type must be {JSON} or {A2A_JSON}, not {stated}")
+    if (coding := call.headers.get("content-encoding", "identity")) != "identity":
+        raise A2AError(
+            Reason.CONTENT_TYPE_NOT_SUPPORTED, f"Content-Encoding {coding} is not supported: send the body as it is"
+        )
+
+
+def _too_large(limit: int) -> A2AError:
+    return A2AError(Reason.TOO_LARGE, f"The request is larger than the limit of {limit} bytes")

@@ -1,0 +1,105 @@
+"""Serving JSON-RPC. The method's name picks the protocol version."""
+
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+from starlette.types import Receive, Scope, Send
+
+from bindings.dialect import MethodDialect
+from bindings.errors import SPELLINGS, clipped, details, presentable
+from bindings.http.calls import call_from, check_version, read_json
+from bindings.http.replies import JSON_TYPE, activation_headers, error_headers, reply
+from bindings.http.streams import EventWriter
+from bindings.limits import WireLimits
+from gateway.calls import Handler
+from gateway.errors import A2AError, Reason
+from gateway.model import ABSENT
+
+# Several SDKs discard the body of any other status, so an error is a 200 unless HTTP software has to act on it.
+_HTTP_STATUSES = frozenset({401, 403, 413, 429})
+_MAX_ID_BYTES = 1024  # it is echoed in every event
+
+
+class _Request(Struct):
+    jsonrpc: Any = None
+    id: Raw = ABSENT
+    method: Any = None
+    params: Raw = ABSENT
+
+
+_decode = msgspec.json.Decoder(_Request).decode
+
+
+class JsonRpcServer:
+    def __init__(self, handler: Handler, dialects: Iterable[MethodDialect], limits: WireLimits) -> None:
+        self._handler, self._limits = handler, limits
+        self._methods = {
+            name: (dialect, operation) for dialect in dialects for name, operation in dialect.operations.items()
+        }
+
+    async def serve(self, tenant: str, scope: Scope, receive: Receive, send: Send) -> None:
+        call = call_from(scope, "JSONRPC", tenant=tenant)
+        request_id = b"null"
+        try:
+            request = _parse(await read_json(call, receive, self._limits))
+            request_id = _checked_id(request)
+            _check_envelope(request)
+            check_version(call, scope)
+            if (method := self._methods.get(request.method)) is None:
+                raise A2AError(Reason.METHOD_NOT_FOUND, f"There is no method {request.method}")
+            dialect, operation = method
+            call.version = dialect.version
+            decode = partial(dialect.decode_request, operation, request.params)
+            before = b'{"jsonrpc":"2.0","id":%b,"result":' % request_id
+            del request
+            if operation.streaming:
+                stream = await self._handler.stream(call, operation, decode)
+                del decode  # it holds the request's body, which a long stream must not
+                writer = EventWriter(stream, dialect, partial(_error_event, request_id), before, b"}")
+                await writer.write(call, scope, receive, send)
+                return
+            result = dialect.encode_response(operation, await self._handler.call(call, operation, decode))
+        except Exception as failure:
+            error = presentable(failure)
+            status = SPELLINGS[error.reason].http
+            status = status if status in _HTTP_STATUSES else 200
+            await reply(send, status, JSON_TYPE, _error_body(request_id, error), error_headers(error))
+            return
+        await reply(send, 200, JSON_TYPE, b"%b%b}" % (before, result), activation_headers(call))
+
+
+def _parse(body: bytes) -> _Request:
+    try:
+        return _decode(body)
+    except msgspec.ValidationError:
+        raise A2AError(Reason.INVALID_REQUEST, "A request must be one JSON object; batches are not supported") from None
+    except msgspec.DecodeError as error:
+        raise A2AError(Reason.PARSE_ERROR, f"The request is not valid JSON: {error}") from None
+
+
+def _checked_id(request: _Request) -> bytes:
+    """The id exactly as it was written: some clients compare its type as well as its value."""
+    written = bytes(request.id) or b"null"
+    if written[0] not in b'"-0123456789n' or len(written) > _MAX_ID_BYTES:
+        problem = f"id must be a string or a number, of at most {_MAX_ID_BYTES} bytes"
+        raise A2AError(Reason.INVALID_REQUEST, problem, field="id")
+    return written
+
+
+def _check_envelope(request: _Request) -> None:
+    if request.jsonrpc != "2.0":
+        raise A2AError(Reason.INVALID_REQUEST, 'jsonrpc must be "2.0"', field="jsonrpc")
+    if not isinstance(request.method, str):
+        raise A2AError(Reason.INVALID_REQUEST, "method is required, as a string", field="method")
+
+
+def _error_body(request_id: bytes, error: A2AError) -> bytes:
+    described = {"code": SPELLINGS[error.reason].code, "message": clipped(error.message), "data": details(error)}
+    return b'{"jsonrpc":"2.0","id":%b,"error":%b}' % (request_id, msgspec.json.encode(described))
+
+
+def _error_event(request_id: bytes, error: A2AError) -> bytes:
+    return b"data: %b\n\n" % _error_body(request_id, error)

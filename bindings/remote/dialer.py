@@ -1,0 +1,77 @@
+"""The connections and headers with which one agent is called, shared by its replicas."""
+
+import hashlib
+from collections.abc import Mapping
+
+import grpc
+
+from bindings.dialects import dialects
+from bindings.grpc.client import GrpcLink, open_channel
+from bindings.http.client import HttpClient
+from bindings.jsonrpc.client import JsonRpcLink
+from bindings.limits import WireLimits
+from bindings.link import Link
+from bindings.parameters import EXTENSION_HEADERS
+from bindings.remote.addresses import Way
+from bindings.remote.hooks import Hooks
+from bindings.remote.scrubbing import scrubbed
+from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
+from bindings.rest.client import RestLink
+from gateway.agents import Errand
+
+
+class Dialer:
+    def __init__(self, name: str, settings: A2AAgentSettings, limits: WireLimits, hooks: Hooks) -> None:
+        self.name, self.settings, self.limits, self.hooks = name, settings, limits, hooks
+        self.http = HttpClient(hooks.tls.context if hooks.tls else None)
+        # In lower case, so that a header from two sources is sent once.
+        self._static = {name.lower(): value for name, value in settings.headers.items()}
+        self._channels: dict[str, grpc.aio.Channel] = {}
+
+    def link(self, way: Way) -> Link:
+        spoken = dialects(self.limits.max_depth, self.settings.raw_file_bytes)
+        if way.binding == JSONRPC:
+            return JsonRpcLink(self.http, way.url, spoken.jsonrpc[way.version], way.stated_version, self.limits)
+        if way.binding == REST:
+            return RestLink(self.http, way.url, spoken.rest[way.version], way.stated_version, self.limits)
+        return GrpcLink(self._channel(way), spoken.grpc[way.version], way.stated_version, self.limits)
+
+    async def headers(self, errand: Errand | None) -> dict[str, str]:
+        headers = self._static.copy()
+        if name := self.settings.session_header:
+            parts = (errand.tenant, errand.origin.caller, errand.context_id) if errand else (self.name,)
+            headers[name.lower()] = hashlib.sha256("\0".join(parts).encode()).hexdigest()
+        if errand:
+            headers.update(errand.origin.trace)
+            if errand.origin.extensions:
+                # Under both names: an agent on a 1.0 SDK reads the new one even when it is spoken to in 0.3.
+                headers.update(dict.fromkeys(EXTENSION_HEADERS.values(), ", ".join(errand.origin.extensions)))
+        if credentials := self.hooks.credentials:
+            for name, value in (await credentials.headers(errand)).items():
+                headers[name.lower()] = value
+        return headers
+
+    def may_retry_credentials(self) -> bool:
+        return self.hooks.credentials is not None and self.hooks.credentials.rejected()
+
+    def scrubbed(self, text: str, headers: Mapping[str, str]) -> str:
+        """An agent's words, without anything that it was told in confidence or that says where it is."""
+        secrets = [value for name, value in headers.items() if name not in EXTENSION_HEADERS.values()]
+        for url in map(parse_url, self.settings.urls):
+            # A host name without a dot is often the agent's public name too, and is hidden only next to its port.
+            secrets += [url.password or "", *url.query.values(), *({url.host} if url.host and "." in url.host else ())]
+        return scrubbed(text, secrets)
+
+    async def close(self) -> None:
+        await self.http.close()
+        for channel in self._channels.values():
+            await channel.close(None)
+
+    def _channel(self, way: Way) -> grpc.aio.Channel:
+        address = f"{way.url.host_subcomponent}:{way.url.port}"
+        if address not in self._channels:
+            tls, credentials = self.hooks.tls, None
+            if way.url.scheme == "grpcs":
+                credentials = grpc.ssl_channel_credentials(*((tls.ca, tls.key, tls.certificate) if tls else ()))
+            self._channels[address] = open_channel(address, credentials, self.limits)
+        return self._channels[address]

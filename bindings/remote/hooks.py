@@ -1,0 +1,33 @@
+"""What the rest of the service may plug into the calls made to an agent."""
+
+import ssl
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.agents import Errand
+
+
+class Credentials(Protocol):
+    async def headers(self, errand: Errand | None) -> Mapping[str, str]:
+        """Headers for one call. A card fetch or a probe has no errand. May raise `UnreachableError`."""
+
+    def rejected(self) -> bool:
+        """The agent answered 401. Returns whether fresh headers are worth one more try."""
+
+
+class Tls(Struct, frozen=True):
+    """How to verify the agent and what to present to it: as PEM for gRPC, and as a context for HTTP."""
+
+    ca: bytes | None
+    certificate: bytes | None
+    key: bytes | None
+    context: ssl.SSLContext
+
+
+class Hooks(Struct, frozen=True):
+    credentials: Credentials | None = None
+    tls: Tls | None = None
+    verify_card: Callable[[bytes], None] | None = None  # given a fetched card's body; raises ValueError to refuse it
+    observe: Callable[[str, float], None] | None = None  # an operation's name, and seconds until the agent answered
