@@ -36,6 +36,7 @@ class CanonicalJson(TolerantJson):
             try:
                 if is_canonical(message := decode(body)):
                     return message
+                del message  # it may be large
             except (msgspec.DecodeError, RecursionError):
                 pass  # the normaliser understands it, or says what is wrong
         return super().read(kind, body)

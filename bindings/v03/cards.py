@@ -17,6 +17,10 @@ SCHEME_TYPES = {
     "openIdConnectSecurityScheme": "openIdConnect",
     "mtlsSecurityScheme": "mutualTLS",
 }
+_FLOW_URLS: dict[str, Json] = {
+    "implicit": {"authorizationUrl": ""},
+    "password": {"tokenUrl": ""},
+}  # required in 0.3 alone
 
 
 def is_legacy(version: str) -> bool:
@@ -38,7 +42,9 @@ def add_fields(card: Json) -> None:
             scheme["type"] = SCHEME_TYPES[wrapper]
             scheme |= {"in" if name == "location" else name: value for name, value in members.items()}
             if "flows" in members:
-                scheme["flows"] = {name: {"scopes": {}} | flow for name, flow in members["flows"].items()}
+                scheme["flows"] = {
+                    name: {"scopes": {}} | _FLOW_URLS.get(name, {}) | flow for name, flow in members["flows"].items()
+                }
     for holder in (card, *card["skills"]):
         if requirements := holder.get("securityRequirements"):
             holder["security"] = [scopes_by_scheme(requirement) for requirement in requirements]

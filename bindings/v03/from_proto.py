@@ -166,10 +166,7 @@ def _config(m: Any) -> model.TaskPushNotificationConfig:
         config = _config(m.config)
         config.task_id, config.id = _task_id(m.parent, "parent"), config.id or m.config_id
         return config
-    config = _webhook(m.push_notification_config)
-    config.task_id, named = payloads.split_name(m.name)
-    config.id = config.id or named
-    return config
+    return payloads.fill_from_name(_webhook(m.push_notification_config), m.name)
 
 
 def _get_config(m: Any) -> model.GetTaskPushNotificationConfigRequest:

@@ -51,9 +51,8 @@ class JsonRpcNormaliser(Normaliser):
         if m.pushNotificationConfig and not (m.taskId or m.task_id):
             older_task_id, m.id = m.id or "", None
         config = super().task_push_notification_config(m)
-        task_id, config_id = payloads.split_name(m.name or "")
-        config.task_id, config.id = config.task_id or older_task_id or task_id, config.id or config_id
-        return config
+        config.task_id = config.task_id or older_task_id
+        return payloads.fill_from_name(config, m.name or "")
 
     def get_task_push_notification_config_request(
         self, m: loose.GetTaskPushNotificationConfigRequest

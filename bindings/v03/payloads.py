@@ -10,7 +10,7 @@ from msgspec import Raw
 from bindings.codec.leaves import is_object
 from gateway.errors import invalid
 from gateway.events import encode
-from gateway.model import ABSENT, Part, SendMessageRequest
+from gateway.model import ABSENT, Part, SendMessageRequest, TaskPushNotificationConfig
 
 _WRAPPED = "data_part_compat"
 _TRUE = Raw(b"true")
@@ -62,6 +62,14 @@ def split_name(name: str) -> tuple[str, str]:
     """The task's id and the config's id in a resource name. Either may be empty."""
     match = _CONFIG_NAME.fullmatch(name)
     return (match[1], match[2] or "") if match else ("", "")
+
+
+def fill_from_name(config: TaskPushNotificationConfig, name: str) -> TaskPushNotificationConfig:
+    task_id, config_id = split_name(name)
+    config.task_id = config.task_id or task_id
+    if not config.id and config_id != "None":  # what Python's SDK puts in the name of a config without an id
+        config.id = config_id
+    return config
 
 
 def mint_message_id(request: SendMessageRequest) -> SendMessageRequest:
