@@ -73,12 +73,15 @@ class Webhooks:
         self._on_delete = on_delete
 
     async def prepare(self, admitted: Admitted, config: TaskPushNotificationConfig, task_id: str = "") -> PushRecord:
-        """Check and seal a send's inline config. `task_id` is set on a follow-up."""
+        """Check and seal a send's inline config. `task_id` is set on a follow-up.
+
+        A follow-up's config is added here, whatever becomes of the message, since only that keeps to the limit.
+        """
         # SDK clients repeat their config on every turn. One id for one URL keeps that from adding a webhook each time.
         config_id = config.id or ids.derive(admitted.tenant.name, admitted.origin.caller, config.url)
         record = self._seal(admitted, replace(config, id=config_id), _INLINE)
-        if task_id:
-            await self._check_room(admitted, task_id, config_id)
+        if task_id and await self._is_new(admitted, task_id, config_id):
+            await self._add(admitted, task_id, record)
         return record
 
     async def create(self, admitted: Admitted, request: TaskPushNotificationConfig) -> TaskPushNotificationConfig:
@@ -87,13 +90,11 @@ class Webhooks:
             raise invalid("taskId", "is required")
         # In 0.3 a config without an id is the task's default one, which setting again replaces.
         config = replace(request, id=request.id or (task_id if admitted.call.version == "0.3" else ids.mint()))
-        is_new = await self._check_room(admitted, task_id, config.id)
-        key = admitted.tenant.name, task_id
-        await self._configs.put(key, self._seal(admitted, config, ""))
-        # Creates that run side by side all pass the first check. Each sees here those that committed before it.
-        if is_new and len(await self._records(admitted, task_id)) > admitted.max_push_configs:
-            await self._configs.remove(key, config.id)
-            raise _too_many(admitted)
+        record = self._seal(admitted, config, "")
+        if await self._is_new(admitted, task_id, config.id):
+            await self._add(admitted, task_id, record)
+        else:
+            await self._configs.put((admitted.tenant.name, task_id), record)
         return config
 
     async def get(
@@ -120,13 +121,21 @@ class Webhooks:
             raise task_not_found(task_id)
         return records
 
-    async def _check_room(self, admitted: Admitted, task_id: str, config_id: str) -> bool:
+    async def _is_new(self, admitted: Admitted, task_id: str, config_id: str) -> bool:
         """Whether the config is new to the task. Raises if it is, and the task has as many as it may."""
         records = await self._records(admitted, task_id)
         is_new = all(record.id != config_id for record in records)
         if is_new and len(records) >= admitted.max_push_configs:
             raise _too_many(admitted)
         return is_new
+
+    async def _add(self, admitted: Admitted, task_id: str, record: PushRecord) -> None:
+        key = admitted.tenant.name, task_id
+        await self._configs.put(key, record)
+        # Requests that run side by side all find room. Each sees here those that committed before it.
+        if len(await self._records(admitted, task_id)) > admitted.max_push_configs:
+            await self._configs.remove(key, record.id)
+            raise _too_many(admitted)
 
     def _seal(self, admitted: Admitted, config: TaskPushNotificationConfig, at: str) -> PushRecord:
         headers = {"token": config.token}
