@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from google.api import field_behavior_pb2
+from google.api.field_behavior_pb2 import REQUIRED, field_behavior  # type: ignore[import-untyped]
 from google.protobuf.descriptor import Descriptor, FieldDescriptor, MethodDescriptor
 
 from bindings.codec import routes
@@ -119,7 +119,7 @@ def _field(field: FieldDescriptor) -> Json:
 
 def _is_required(field: FieldDescriptor) -> bool:
     options: Any = field.GetOptions()
-    return field_behavior_pb2.REQUIRED in options.Extensions[field_behavior_pb2.field_behavior]
+    return REQUIRED in options.Extensions[field_behavior]
 
 
 def _reference(message: Descriptor) -> Json:

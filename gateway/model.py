@@ -14,8 +14,11 @@ ABSENT = Raw()
 """A raw field that is not there. Use this very object: msgspec omits a default by identity."""
 
 
-class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel"):
-    """Unknown fields are refused so that another spelling reaches the normaliser instead of being dropped."""
+class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel", gc=False):
+    """Unknown fields are refused so that another spelling reaches the normaliser instead of being dropped.
+
+    Messages form trees, never cycles, so the garbage collector need not visit them.
+    """
 
 
 class Role(StrEnum):

@@ -27,8 +27,11 @@ from msgspec import Raw, Struct
 ABSENT = Raw()
 """A raw field that is not there. Use this very object: msgspec omits a default by identity."""
 
-class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel"):
-    """Unknown fields are refused so that another spelling reaches the normaliser instead of being dropped."""
+class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel", gc=False):
+    """Unknown fields are refused so that another spelling reaches the normaliser instead of being dropped.
+
+    Messages form trees, never cycles, so the garbage collector need not visit them.
+    """
 '''
     yield from _types(schema, ALWAYS_WRITTEN)
 
@@ -44,7 +47,7 @@ from msgspec import Raw, Struct, field
 
 from gateway.model import ABSENT
 
-class Model(Struct, omit_defaults=True, rename="camel"):
+class Model(Struct, omit_defaults=True, rename="camel", gc=False):
     pass
 '''
     yield from _types(schema, ALWAYS_WRITTEN_03)

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
-from google.api import annotations_pb2
+from google.api.annotations_pb2 import http
 from google.protobuf.descriptor import MethodDescriptor
 
 from bindings.descriptors import POOL, SERVICES
@@ -23,7 +23,7 @@ def methods(version: str) -> list[MethodDescriptor]:
 
 def http_rule(method: MethodDescriptor) -> tuple[str, str]:
     """The verb and the path pattern, as the proto has them."""
-    rule = method.GetOptions().Extensions[annotations_pb2.http]  # type: ignore[index]
+    rule = method.GetOptions().Extensions[http]  # type: ignore[index]
     verb = rule.WhichOneof("pattern")
     return verb.upper(), getattr(rule, verb)
 

@@ -10,7 +10,7 @@ from msgspec import Raw, Struct, field
 from gateway.model import ABSENT
 
 
-class Model(Struct, omit_defaults=True, rename="camel"):
+class Model(Struct, omit_defaults=True, rename="camel", gc=False):
     pass
 
 
