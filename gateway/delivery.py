@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import aclosing
 
 from msgspec.structs import replace
@@ -12,10 +11,11 @@ from gateway.agents import Replies
 from gateway.backoff import Backoff, patiently
 from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError, database_away, task_is_over, unavailable
 from gateway.events import Kind
-from gateway.following import LINGER, fetch, follow, take_streamed
-from gateway.ids import derive
+from gateway.following import LINGER, follow, take_streamed
 from gateway.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL, WORKING
+from gateway.lost_replies import trace
 from gateway.model import ABSENT, Message, SendMessageConfiguration, SendMessageRequest, StreamResponse, Task, TaskState
+from gateway.placement import UNNAMED, Placement
 from gateway.run import Run, Visit
 from gateway.store import Context, Progress
 from gateway.transcript import check_state, ids_in
@@ -36,7 +36,7 @@ class Delivery:
         self._visit = visit
         self._turn = turn
         self._first = turn.id == run.key[1]
-        self._context = Context(None, "", True) if turn.minted else context  # None until it is ours to use
+        self._placement = Placement(run, UNNAMED if turn.minted else context) if self._first else None
         self._aside = False  # the task is at work, and its follower stays on the stream that it has
         self._activated: tuple[str, ...] = ()
 
@@ -53,7 +53,7 @@ class Delivery:
         """Add a turn to a task."""
         run, current = self._run, self._run.progress
         earlier = current.turn
-        if earlier and current.stage is not Stage.OVER and earlier.digest == self._turn.digest and not self._turn.key:
+        if earlier and current.stage is not Stage.OVER and earlier.digest == self._turn.digest and self._turn.joinable:
             run.answer(self._visit, Answer(joins="" if current.opened else earlier.id))
             return
         try:
@@ -94,13 +94,11 @@ class Delivery:
     async def _record(self) -> bool:
         """Commit the turn. If nothing stands in its way it is marked as sent at once, which saves a commit."""
         run, turn, write = self._run, self._turn, self._journal.write
-        ready = self._route() and not turn.request.message.reference_task_ids
+        ready = (not self._placement or self._placement.apply()) and not turn.request.message.reference_task_ids
         earlier = run.progress
         stage = Stage.SENT if ready and run.tenant.agent.is_up(self._journal.link.replica) else Stage.QUEUED
         write.progress = run.progress = Progress(turn, stage, canceling=earlier.canceling)
         write.begin, write.new_turn = self._first, not self._first
-        # Strangers who happen to send the same words must not end up in one conversation.
-        write.joinable = self._first and not turn.key and not (turn.origin.anonymous and turn.minted)
         self._visit.recorded = True
         await self._journal.committed()
         if write.granted:
@@ -108,21 +106,6 @@ class Delivery:
         else:
             run.progress = earlier
         return write.granted
-
-    def _route(self) -> bool:
-        """Point a new task at its context and replica. False while that has to be asked of the store."""
-        link, context = self._journal.link, self._context
-        if not self._first:
-            return True
-        if context is None:
-            return False
-        if context.agent_context_id is not None:
-            link.context_id, link.replica = context.agent_context_id, context.replica
-        else:
-            journal = self._journal
-            link.context_id = "" if context.minted else derive(journal.key[0], journal.caller, journal.context_id)
-            link.replica = self._run.tenant.agent.choose()
-        return True
 
     async def _deliver(self, in_doubt: bool = False) -> Replies | None:
         """Returns the rest of the agent's replies, if it took the turn up."""
@@ -148,7 +131,7 @@ class Delivery:
         while True:
             if in_doubt:
                 sends += 1
-                if task := await self._trace():
+                if task := await trace(run, self._turn, self._placement):
                     await self._accept([StreamResponse(task=task)])
                     return None
                 if not run.tenant.redeliver or sends >= _MAX_SENDS:
@@ -171,7 +154,7 @@ class Delivery:
         run, agent = self._run, self._run.tenant.agent
         if run.progress.stage is not Stage.QUEUED:
             run.reach_stage(Stage.QUEUED)
-        if self._first and self._context and self._context.agent_context_id is None:
+        if self._placement and self._placement.can_move:
             other = agent.choose()
             if other != self._journal.link.replica and agent.is_up(other):
                 await asyncio.sleep(backoff.pause() / 10)
@@ -217,12 +200,9 @@ class Delivery:
 
     async def _prepare(self) -> list[str]:
         """Wait for the context and the agent. Returns the agent's ids for the tasks that the message refers to."""
-        run, journal, backoff = self._run, self._journal, Backoff(0.01, 0.25)
-        while not self._route():
-            self._context = await patiently(lambda: run.store.lead_context(run.key, journal.caller, journal.context_id))
-            if self._context is None:
-                await run.tenant.agent.reach(run.tenant.agent.choose())
-                await backoff.sleep()
+        run, journal = self._run, self._journal
+        if self._placement:
+            await self._placement.wait()
         await run.tenant.agent.reach(journal.link.replica)
         if not (ids := self._turn.request.message.reference_task_ids):
             return []
@@ -250,7 +230,9 @@ class Delivery:
         if head.task:
             check_state(head.task)
         await run.look_up(batch)
-        self._name_context(context_id)
+        link.context_id = context_id or link.context_id
+        if self._placement:
+            self._placement.settle(taskless=head.message is not None)
         if head.message:
             self._direct_reply(head.message)
             return False
@@ -268,12 +250,6 @@ class Delivery:
         run.transcript.produced = False
         await take_streamed(run, batch)
         return True
-
-    def _name_context(self, named: str) -> None:
-        link, context = self._journal.link, self._context
-        link.context_id = named or link.context_id
-        if self._first and (context is None or context.agent_context_id != link.context_id):
-            self._journal.write.context = Context(link.context_id, link.replica, self._turn.minted)
 
     def _direct_reply(self, message: Message) -> None:
         run, before = self._run, self._turn.before
@@ -300,8 +276,8 @@ class Delivery:
         if self._first:
             working = reply is not None and reply.status.state is WORKING
             journal.create(message, WORKING if working else SUBMITTED, reply.metadata if reply else ABSENT)
-            if turn.minted and journal.write.context is None and run.progress.stage < Stage.DELIVERED:
-                journal.write.context = self._context
+            if self._placement:
+                self._placement.reserve()
         else:
             journal.set_status(WORKING, message, kind=Kind.MESSAGE)
         if turn.push and journal.fold:
@@ -333,40 +309,6 @@ class Delivery:
             journal.set_status(journal.state, journal.notice(f"Not delivered: {error.message}"), kind=Kind.MESSAGE)
             if turn.before:
                 journal.set_status(turn.before.state, turn.before.message)
-
-    async def _trace(self) -> Task | None:
-        """Ask the agent whether a message whose reply was lost has arrived, and find the task that it made."""
-        run, agent, message_id = self._run, self._run.tenant.agent, self._turn.request.message.message_id
-
-        def has_message(task: Task) -> bool:
-            return any(message.message_id == message_id for message in task.history)
-
-        if not agent.keeps_tasks:
-            return None
-        try:
-            if self._first:
-                return await self._find_in_context(has_message)
-            for _ in range(4):
-                task = await fetch(run)
-                if has_message(task) or (self._turn.before and not run.transcript.repeats(task.status)):
-                    return task
-                await asyncio.sleep(0.5)
-        except (A2AError, UnreachableError, BrokenOffError) as error:
-            log.warning("A lost reply cannot be traced: %s", error, extra={"tenant": run.key[0], "task": run.key[1]})
-        return None
-
-    async def _find_in_context(self, has_message: Callable[[Task], bool]) -> Task | None:
-        # Only within a context that the agent was told of: elsewhere the same message id may be another caller's.
-        run, journal = self._run, self._journal
-        self._context = self._context or await patiently(
-            lambda: run.store.context(run.key[0], journal.caller, journal.context_id)
-        )
-        if not (self._route() and journal.link.context_id):
-            return None
-        tasks = await run.tenant.agent.tasks_in(run.errand(), journal.link.context_id)
-        found = {task.id: task for task in tasks if task.context_id == journal.link.context_id and has_message(task)}
-        known = await patiently(lambda: run.store.from_agent_ids(run.key[0], journal.caller, list(found)))
-        return next((task for id, task in found.items() if id not in known), None)
 
     async def _carry_on(self, replies: Replies | None) -> None:
         run = self._run

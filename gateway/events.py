@@ -67,6 +67,10 @@ class EventStream(Protocol):
     """The events of one streaming call. Whoever opened it must close it."""
 
     @property
+    def task_id(self) -> str:
+        """Empty for a direct Message reply."""
+
+    @property
     def first_seq(self) -> int:
         """The number of the first event that the stream will yield."""
 

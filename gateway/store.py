@@ -72,7 +72,6 @@ class Write(Struct, eq=False):
     new_turn: bool = False  # record `progress.turn`, unless it has used its key
     granted: bool = False
 
-    joinable: bool = False  # a retry without a key may join the turn that this begins
     progress: Progress | None = None
     release: bool = False  # leave the run for another process
     end: bool = False

@@ -36,6 +36,11 @@ class Turn(Struct, omit_defaults=True, tag="turn"):
     push: PushRecord | None = None
     before: TaskStatus | None = None  # the interrupted status that this turn answers
 
+    @property
+    def joinable(self) -> bool:
+        """Whether the same content counts as a retry. Strangers who say the same must not share a conversation."""
+        return not self.key and not (self.origin.anonymous and self.minted)
+
 
 class Cancel(Struct, omit_defaults=True, tag="cancel"):
     id: str

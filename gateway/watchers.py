@@ -30,6 +30,10 @@ class Watcher:
         self._error: Exception | None = None
         self._wake: asyncio.Future[None] | None = None
 
+    @property
+    def task_id(self) -> str:
+        return self.key[1] if self.first_seq else ""
+
     def start(self, after: int, until: frozenset[TaskState], opening: Event | None = None) -> None:
         """Yield `opening`, then the events after `after`, up to one that announces a state in `until`."""
         early, self._buffer, self._size = self._buffer, [opening] if opening else [], 0

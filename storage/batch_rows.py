@@ -40,7 +40,7 @@ def rows_of(writes: Sequence[Write]) -> Rows:
         for command_id, answer, lasting in write.answers:
             rows["answers"].append((tenant, command_id, task_id, write.caller, encode(answer), lasting))
         for key in write.freed_keys:
-            rows["freed"].append((tenant, write.caller, key))
+            rows["freed"].append((tenant, write.caller, key, task_id))
     # Other processes write these rows too. Taking their locks in one order avoids deadlocks.
     if created:
         rows["counts"] = [(*owner, total) for owner, total in sorted(created.items())]
@@ -58,14 +58,14 @@ def _add_run(rows: Rows, write: Write) -> None:
     elif write.end:
         rows["ends"].append(key)
     elif progress:
-        turn = progress.turn if write.begin or write.new_turn else None
-        if turn and turn.key:
-            rows["keys"].append((key[0], write.caller, turn.key, turn.digest, key[1], turn.id))
-        recorded = (turn.id, encode(turn), bool(turn.key)) if turn else (None, None, False)
-        if turn and write.begin:
-            fingerprint = turn.digest if write.joinable else None
-            rows["begins"].append((*key, *recorded, progress.stage, write.caller, write.context_id, fingerprint))
-        else:
-            joinable = turn is None and progress.stage is not Stage.OVER
-            flags = progress.opened, progress.canceling, joinable, write.release
-            rows["progress"].append((*key, *recorded, progress.stage, *flags))
+        turn, fingerprint = progress.turn, None
+        if turn and turn.joinable and turn.id == key[1] and progress.stage is not Stage.OVER:
+            fingerprint = turn.digest
+        recorded: tuple[str | None, bytes | None, bool] = (None, None, False)  # leaves the stored turn as it is
+        if turn and (write.begin or write.new_turn):
+            recorded = turn.id, encode(turn), bool(turn.key)
+            if turn.key:
+                rows["keys"].append((key[0], write.caller, turn.key, turn.digest, key[1], turn.id))
+        owner = write.caller, write.context_id, None if write.release else write.epoch, fingerprint
+        row = (*key, *owner, *recorded, progress.stage, progress.opened, progress.canceling)
+        rows["begins" if write.begin else "progress"].append(row)

@@ -2,6 +2,9 @@
 
 The fence is the process's own row. The statement updates it first and writes nothing unless that worked. So a process
 that has been declared dead writes nothing, and a batch cannot commit twice, since its number must be new.
+
+No table is joined to a batch. The plan is kept, and one made while `runs` was empty would read all of it for every
+row. Upserts, lateral lookups and `= ANY` leave the planner nothing but the key.
 """
 
 from collections.abc import Callable
@@ -21,7 +24,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     Text,
-    and_,
+    any_,
     bindparam,
     case,
     delete,
@@ -49,13 +52,25 @@ _SHARDS = 16
 _TEXT, _BYTES, _FLAG, _SMALL, _INT, _BIG = Text(), LargeBinary(), Boolean(), SmallInteger(), Integer(), BigInteger()
 _TASK = {"tenant": _TEXT, "task_id": _TEXT}
 _OWNER = {"tenant": _TEXT, "caller": _TEXT}
-_TURN = {"turn_id": _TEXT, "turn": _BYTES, "keyed": _FLAG, "stage": _SMALL}
+_RUN = {
+    **_TASK,
+    "caller": _TEXT,
+    "context_id": _TEXT,
+    "epoch": _BIG,
+    "fingerprint": _BYTES,
+    "turn_id": _TEXT,
+    "turn": _BYTES,
+    "keyed": _FLAG,
+    "stage": _SMALL,
+    "opened": _FLAG,
+    "canceling": _FLAG,
+}
 _COLUMNS: dict[str, dict[str, TypeEngine[Any]]] = {
     "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
-    "begins": {**_TASK, **_TURN, "caller": _TEXT, "context_id": _TEXT, "fingerprint": _BYTES},
+    "begins": _RUN,
     "claims": {**_TASK, "caller": _TEXT, "context_id": _TEXT},
-    "progress": {**_TASK, **_TURN, "opened": _FLAG, "canceling": _FLAG, "joinable": _FLAG, "release": _FLAG},
-    "ends": {**_TASK},
+    "progress": _RUN,
+    "ends": _TASK,
     "events": {**_TASK, "seq": _INT, "kind": _SMALL, "payload": _BYTES},
     "tasks": {
         "tenant": _TEXT,
@@ -81,7 +96,7 @@ _COLUMNS: dict[str, dict[str, TypeEngine[Any]]] = {
         "first_task_id": _TEXT,
     },
     "answers": {"tenant": _TEXT, "id": _TEXT, "task_id": _TEXT, "caller": _TEXT, "answer": _BYTES, "lasting": _FLAG},
-    "freed": {**_OWNER, "key": _TEXT},
+    "freed": {**_OWNER, "key": _TEXT, "task_id": _TEXT},
     "push": {**_TASK, "id": _TEXT, "sealed": _BYTES, "delivered": _INT, "owed": _INT},
     "owed": {**_TASK, "seq": _INT},
 }
@@ -141,7 +156,7 @@ class _Builder:
         self._keys = self._add(keys.on_conflict_do_nothing().returning(idempotency_keys.c.turn_id))
 
     def _add_begins(self, new: Any) -> None:
-        begun = _insert(runs, new, self._key_is_ours(new), epoch=_EPOCH)
+        begun = _insert(runs, new, self._key_is_ours(new))
         self._granting.append(self._add(begun.on_conflict_do_nothing().returning(runs.c.task_id)))
 
     def _add_claims(self, new: Any) -> None:
@@ -153,20 +168,16 @@ class _Builder:
         self._granting.append(self._add(claimed.returning(runs.c.task_id)))
 
     def _add_progress(self, new: Any) -> None:
-        changed = update(runs).where(_is_our_run(new), self._key_is_ours(new))
-        changed = changed.values(
-            turn_id=func.coalesce(new.turn_id, runs.c.turn_id),
-            turn=func.coalesce(new.turn, runs.c.turn),
-            stage=new.stage,
-            opened=new.opened,
-            canceling=new.canceling,
-            fingerprint=case((new.joinable, runs.c.fingerprint)),
-            epoch=case((new.release, null()), else_=runs.c.epoch),
-        )
+        row = _insert(runs, new, self._key_is_ours(new))
+        changes = {name: row.excluded[name] for name in ("epoch", "fingerprint", "stage", "opened", "canceling")}
+        kept = {name: func.coalesce(row.excluded[name], runs.c[name]) for name in ("turn_id", "turn")}
+        ours = runs.c.epoch == _EPOCH
+        changed = row.on_conflict_do_update(constraint=runs.primary_key, set_={**changes, **kept}, where=ours)
         self._granting.append(self._add(changed.returning(runs.c.task_id)))
 
     def _add_ends(self, new: Any) -> None:
-        self._add(delete(runs).where(_is_our_run(new)))
+        # Task ids are unique across tenants, so the pairs need not be matched up.
+        self._add(delete(runs).where(*_among(runs, new), runs.c.epoch == _EPOCH))
 
     def _add_events(self, new: Any) -> None:
         self._add(_insert(schema.events, new))
@@ -195,10 +206,7 @@ class _Builder:
         self._add(row.on_conflict_do_update(constraint=commands.primary_key, set_=changes, where=unanswered))
 
     def _add_freed(self, new: Any) -> None:
-        keys = idempotency_keys.c
-        self._add(
-            delete(idempotency_keys).where(keys.tenant == new.tenant, keys.caller == new.caller, keys.key == new.key)
-        )
+        self._add(delete(idempotency_keys).where(*_among(idempotency_keys, new)))
 
     def _add_push(self, new: Any) -> None:
         row = _insert(schema.push_configs, new)
@@ -207,11 +215,14 @@ class _Builder:
         self._add(_insert(outbox, new, config_id=new.id).on_conflict_do_nothing())
 
     def _add_owed(self, new: Any) -> None:
+        cursors = select(outbox).where(outbox.c.tenant == new.tenant, outbox.c.task_id == new.task_id)
+        found = cursors.with_for_update().lateral("cursors").c
+        row = _insert(outbox, found["tenant", "task_id", "config_id", "delivered"], owed=new.seq)
         # A row that is behind already is being delivered or is backing off, and its time must stand.
         due_at = case((outbox.c.owed <= outbox.c.delivered, func.now()), else_=outbox.c.due_at)
-        owed = update(outbox).where(outbox.c.tenant == new.tenant, outbox.c.task_id == new.task_id)
-        owed = owed.values(owed=func.greatest(outbox.c.owed, new.seq), due_at=due_at)
-        self._pushed = or_(self._pushed, exists(select(self._add(owed.returning(outbox.c.owed)))))
+        changes = {"owed": func.greatest(outbox.c.owed, row.excluded.owed), "due_at": due_at}
+        owed = row.on_conflict_do_update(constraint=outbox.primary_key, set_=changes).returning(outbox.c.owed)
+        self._pushed = or_(self._pushed, exists(select(self._add(owed))))
 
 
 def _insert(table: Table, new: Any, *where: ColumnElement[bool], **values: ColumnElement[Any]) -> Insert:
@@ -220,8 +231,8 @@ def _insert(table: Table, new: Any, *where: ColumnElement[bool], **values: Colum
     return insert(table).from_select(list(values), select(*values.values()).where(*where), include_defaults=False)
 
 
-def _is_our_run(new: Any) -> ColumnElement[bool]:
-    return and_(runs.c.tenant == new.tenant, runs.c.task_id == new.task_id, runs.c.epoch == _EPOCH)
+def _among(table: Table, new: Any) -> list[ColumnElement[bool]]:
+    return [table.c[column.name] == any_(func.array(select(column).scalar_subquery())) for column in new]
 
 
 @cache

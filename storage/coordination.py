@@ -16,10 +16,9 @@ from sqlalchemy import (
     exists,
     false,
     func,
-    null,
+    literal_column,
     select,
     true,
-    tuple_,
     update,
 )
 from sqlalchemy.dialects.postgresql import insert
@@ -47,7 +46,7 @@ _THE_COMMAND = and_(commands.c.tenant == _TENANT, commands.c.id == _ID)
 _THE_KEY = and_(
     idempotency_keys.c.tenant == _TENANT, idempotency_keys.c.caller == _CALLER, idempotency_keys.c.key == _ID
 )
-_WAITING = commands.c.command.is_not(None)
+_WAITING = commands.c.taken_by.is_(None) & commands.c.answer.is_(None)
 
 _CONTEXT_COLUMNS = contexts.c.agent_context_id, contexts.c.replica, contexts.c.minted
 _CONTEXT = Query(
@@ -92,15 +91,12 @@ _POST = Query(
     .on_conflict_do_nothing()
 )
 _WITHDRAW = Query(delete(commands).where(_THE_COMMAND, _WAITING).returning(commands.c.id))
-_ours = exists().where(runs.c.tenant == commands.c.tenant, runs.c.task_id == commands.c.task_id, runs.c.epoch == _EPOCH)
-_posted = (
-    select(commands.c["tenant", "id", "command"]).where(_WAITING, _ours).with_for_update(skip_locked=True).cte("posted")
-)
+_owner = select(runs.c.epoch).where(runs.c.tenant == commands.c.tenant, runs.c.task_id == commands.c.task_id)
 _TAKE = Query(
     update(commands)
-    .where(commands.c.tenant == _posted.c.tenant, commands.c.id == _posted.c.id)
-    .values(command=null(), taken_by=_EPOCH)
-    .returning(commands.c.tenant, commands.c.task_id, _posted.c.command)
+    .where(_WAITING, _owner.scalar_subquery() == _EPOCH)
+    .values(taken_by=_EPOCH)
+    .returning(commands.c.tenant, commands.c.task_id, commands.c.command)
 )
 _WHEREABOUTS = Query(
     select(
@@ -115,8 +111,9 @@ _WHEREABOUTS = Query(
 
 
 def _sweep(table: Table) -> Query:
-    expired = select(*table.primary_key).where(table.c.expires_at < func.now()).limit(_SWEEP_ROWS)
-    chosen = tuple_(*table.primary_key).in_(expired.correlate(None).with_for_update(skip_locked=True))
+    place = literal_column("ctid", Text)
+    expired = select(place).select_from(table).where(table.c.expires_at < func.now()).limit(_SWEEP_ROWS)
+    chosen = place == any_(func.array(expired.correlate(None).with_for_update(skip_locked=True).scalar_subquery()))
     return Query(delete(table).where(chosen).returning(true()))
 
 

@@ -125,11 +125,11 @@ commands = Table(
     *_key("tenant", "id"),
     Column("task_id", ID, nullable=False),
     Column("caller", ID, nullable=False),
-    Column("command", LargeBinary),  # NULL once taken
+    Column("command", LargeBinary),  # NULL once answered
     Column("taken_by", BigInteger),
     Column("answer", LargeBinary),
     Column("expires_at", TIME, nullable=False),
-    Index("commands_waiting", "tenant", "task_id", postgresql_where=text("command IS NOT NULL")),
+    Index("commands_waiting", "tenant", "task_id", postgresql_where=text("taken_by IS NULL AND answer IS NULL")),
     Index("commands_by_expiry", "expires_at"),
 )
 

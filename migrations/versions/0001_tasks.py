@@ -120,7 +120,10 @@ def upgrade() -> None:
     )
     op.create_index("commands_by_expiry", "commands", ["expires_at"])
     op.create_index(
-        "commands_waiting", "commands", ["tenant", "task_id"], postgresql_where=sa.text("command IS NOT NULL")
+        "commands_waiting",
+        "commands",
+        ["tenant", "task_id"],
+        postgresql_where=sa.text("taken_by IS NULL AND answer IS NULL"),
     )
     op.create_table(
         "idempotency_keys",

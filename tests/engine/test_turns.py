@@ -1,0 +1,125 @@
+import asyncio
+
+import pytest
+
+from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
+from gateway.model import CancelTaskRequest, ListTasksRequest, StreamResponse, TaskState
+from tests.engine.conftest import ask, chunk, read_all, said, status, task
+from tests.harness import eventually, sql
+
+WORKING, ASKING, DONE = TaskState.WORKING, TaskState.INPUT_REQUIRED, TaskState.COMPLETED
+
+
+async def test_a_direct_reply_leaves_no_task_and_is_replayed_by_its_key(replica, played, database):
+    played.play([StreamResponse(message=said("hello", task_id="theirs", context_id="their-context"))])
+    request = ask()
+    reply = await replica.send(request, idempotency_key="k")
+    assert (reply.parts[0].text, reply.task_id) == ("hello", "")
+    assert await replica.send(request, idempotency_key="k") == reply
+    assert len(played.sent) == 1
+    assert not sql(database, "SELECT 1 FROM tasks UNION ALL SELECT 1 FROM runs")
+    with pytest.raises(A2AError, match="other content"):
+        await replica.send(ask("else"), idempotency_key="k")
+
+
+async def test_a_key_is_free_again_when_the_message_never_left(replica, played):
+    played.play(UnreachableError("down"), [task(DONE, said("done"))])
+    request = ask()
+    with pytest.raises(A2AError) as refused:
+        await replica.send(request, idempotency_key="k")
+    assert refused.value.reason is Reason.UNAVAILABLE
+    assert (await replica.send(request, idempotency_key="k")).status.state is DONE
+
+
+@pytest.mark.parametrize("headers", [{}, {"idempotency_key": "k"}], ids=["same-content", "same-key"])
+@pytest.mark.parametrize("later_turn", [False, True], ids=["first", "follow-up"])
+async def test_twins_on_two_replicas_run_once(start_replica, played, headers, later_turn):
+    one, other = await start_replica(), await start_replica()
+    request = ask()
+    if later_turn:
+        played.play([task(ASKING, said("which?"))])
+        request = ask(task_id=(await one.send(ask())).id)
+    played.play([task(WORKING)])
+    streams = await asyncio.gather(
+        *[side.engine.stream(side.admitted(**headers), request) for side in (one, other) * 2]
+    )
+    played.play([chunk("x"), status(DONE)])
+    ends = [(await read_all(stream))[-1] for stream in streams]
+    assert {end.json for end in ends} == {ends[0].json}
+    assert ends[0].state is DONE
+    assert len(played.sent) == 1 + later_turn
+
+
+async def test_a_second_message_waits_for_the_context_to_be_named(replica, played):
+    first = await replica.send(ask(immediate=True))
+    second = asyncio.create_task(replica.send(ask(context_id=first.context_id)))
+    await eventually(lambda: replica.engine.running_by_tenant["billing"] == 2)
+    played.play([task(DONE, said("one"))], [task(DONE, said("two"), id="second")])
+    assert (await second).context_id == first.context_id
+    assert [request.message.context_id for request in played.sent] == ["", "their-context"]
+
+
+async def test_a_lost_reply_is_found_in_the_context_or_fails_the_task(replica, played):
+    played.play(BrokenOffError("cut"))
+    lost = await replica.send(ask())
+    assert lost.status.state is TaskState.FAILED
+    assert "not sent again" in lost.status.message.parts[0].text
+
+    played.play([task(DONE, said("one"))], BrokenOffError("cut"))
+    request = ask(context_id=(await replica.send(ask())).context_id)
+    played.snapshot = task(DONE, said("found"), id="second", history=[request.message])
+    assert (await replica.send(request)).status.message.parts[0].text == "found"
+    assert len(played.sent) == 3
+
+
+async def test_a_refused_follow_up_that_was_acknowledged_restores_the_question(replica, played):
+    played.play([task(ASKING, said("which?"))], A2AError(Reason.INVALID_PARAMS, "no such hotel"))
+    asking = await replica.send(ask())
+    assert (await replica.send(ask(task_id=asking.id, immediate=True))).status.state is WORKING
+    await eventually(lambda: not replica.engine.running_by_tenant)
+    await replica.store.flush()
+    after = await replica.get(asking.id)
+    assert (after.status.state, after.status.message) == (ASKING, asking.status.message)
+    assert "no such hotel" in after.history[-1].parts[0].text
+
+
+async def test_a_cancel_reaches_the_owner_from_another_replica(start_replica, played):
+    owner, other = await start_replica(), await start_replica()
+    played.play([task(WORKING)])
+    stream = await owner.engine.stream(owner.admitted(), ask())
+    task_id = (await stream.read())[0].response.task.id
+    played.snapshot = task(TaskState.CANCELED)
+    canceled = await other.engine.cancel(other.admitted(), CancelTaskRequest(id=task_id))
+    assert canceled.status.state is TaskState.CANCELED
+    assert [event.state for event in await read_all(stream)] == [TaskState.CANCELED]
+
+
+async def test_a_drained_replica_hands_over_and_still_answers_its_blocking_send(start_replica, played):
+    leaving, _ = await start_replica(), await start_replica()
+    await eventually(lambda: not leaving.store.alone)
+    played.play([task(WORKING), chunk("a")])
+    sending = asyncio.create_task(leaving.send(ask()))
+    await eventually(lambda: played.sent)
+    played.snapshot = task(DONE, artifacts=[chunk("ab").artifact_update.artifact])
+    await leaving.engine.drain(30)
+    assert [part.text for part in (await sending).artifacts[0].parts] == ["a", "b"]
+
+
+async def test_a_row_that_postgres_refuses_fails_only_its_own_task(replica, played, database):
+    sql(database, "ALTER TABLE events ADD CHECK (position('poison'::bytea IN payload) = 0)")
+    played.play(*[[task(WORKING), chunk("poison" if n == 3 else "fine"), status(DONE)] for n in range(8)])
+    results = await asyncio.gather(*[replica.send(ask()) for _ in range(8)], return_exceptions=True)
+    (refused,) = [result for result in results if isinstance(result, A2AError)]
+    assert "could not store" in refused.message
+    assert [result.status.state for result in results if result is not refused] == [DONE] * 7
+
+
+async def test_a_page_of_huge_tasks_is_cut_short(replica, played):
+    for _ in range(4):
+        played.play([task(WORKING), chunk("x" * 9_000_000), status(DONE)])
+        await replica.send(ask())
+    first = await replica.engine.list(replica.admitted(), ListTasksRequest(include_artifacts=True))
+    rest = ListTasksRequest(include_artifacts=True, page_token=first.next_page_token)
+    second = await replica.engine.list(replica.admitted(), rest)
+    assert (len(first.tasks), len(second.tasks), second.next_page_token, second.total_size) == (2, 2, "", 4)
+    assert len((await replica.engine.list(replica.admitted(), ListTasksRequest())).tasks) == 4
