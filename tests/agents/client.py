@@ -11,7 +11,7 @@ import httpx
 from a2a import types
 from a2a.client import A2ACardResolver, ClientCallContext, ClientConfig, ClientFactory
 
-from tests.agents.forms import JSONRPC, Form
+from tests.agents.forms import GRPC_03, JSONRPC, Form
 
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # httpx would otherwise load every root certificate for each client
 
@@ -109,6 +109,8 @@ async def connect(url: str, form: Form = JSONRPC, *, key: str = "", headers: Map
         assert offered, f"the card does not offer {form}: {card.supported_interfaces}"
         del card.supported_interfaces[:]
         card.supported_interfaces.append(offered[0])
+        if form == GRPC_03 and offered[0].tenant:  # 0.3's requests have no field for it
+            headers.setdefault("x-a2a-tenant", offered[0].tenant)
         options = [("grpc.max_receive_message_length", -1), ("grpc.use_local_subchannel_pool", 1)]
         channel = grpc.aio.insecure_channel(offered[0].url, options) if form[0] == "GRPC" else None
         try:
