@@ -1,0 +1,1 @@
+"""The config: from a file, the environment and flags to checked settings."""

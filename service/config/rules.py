@@ -1,0 +1,102 @@
+"""The rules that concern several keys at once, or that a type cannot express."""
+
+import ipaddress
+import re
+from collections.abc import Iterator, Sequence
+from urllib.parse import urlsplit
+
+from service.config.addresses import Address
+from service.config.problems import KeyPath, nearest
+from service.config.settings import AGENT_NAME, RESERVED_NAMES, Config, ServiceSettings
+from service.security import checks
+
+Problems = Iterator[tuple[KeyPath, str]]
+
+
+def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Problems:
+    """`faulty` are the keys that could not be read. They now hold defaults, and nothing is said of those."""
+    found = list(_storage(config))
+    if serving:
+        found += [*_agents(config), *_addresses(config.service)]
+        if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
+            loopback = all(address.loopback for address in _listeners(config.service).values())
+        else:
+            loopback = True  # callers were meant, so their absence is not the problem
+        found += checks.problems(config.security, {n: agent.security for n, agent in config.agents.items()}, loopback)
+    return ((path, message) for path, message in found if _sound(path, faulty))
+
+
+def _sound(path: KeyPath, faulty: Sequence[KeyPath]) -> bool:
+    """Whether the key was read whole, and no misspelling of it or of a key above it was met."""
+    for fault in filter(None, faulty):
+        depth = min(len(fault), len(path)) - 1
+        if fault[:depth] == path[:depth] and (
+            fault[depth] == path[depth]
+            or (len(fault) == depth + 1 and nearest(str(fault[-1]), [str(path[depth])], 0.8))
+        ):
+            return False
+    return True
+
+
+def _storage(config: Config) -> Problems:
+    service = config.service
+    if service.database and not config.security.secret_key:
+        yield ("secret_key",), "is required with `database`; make one with `openssl rand -base64 32` and keep it"
+    if service.database_direct and not service.database:
+        yield ("database",), "is required with `database_direct`"
+
+
+def _agents(config: Config) -> Problems:
+    if not config.agents:
+        yield ("agents",), "names no agent; add one as `name: URL`, or pass --agent name=URL"
+    for name in config.agents:
+        if name in RESERVED_NAMES:
+            yield ("agents", name), "is a reserved name, since the protocol's own routes begin with it"
+        elif not re.fullmatch(AGENT_NAME, name):
+            yield ("agents", name), "must be a name of up to 63 of a-z, 0-9, _ and -, starting with a letter or digit"
+    if (default := config.service.default_agent) and default not in config.agents:
+        guess = nearest(default, config.agents)
+        yield ("default_agent",), "is not under `agents`" + (f"; did you mean `{guess}`?" if guess else "")
+
+
+def _listeners(service: ServiceSettings) -> dict[str, Address]:
+    texts = {"http": service.listen.http, "grpc": service.listen.grpc}
+    return {key: Address.parse(text) for key, text in texts.items() if not _address_problem(text)}
+
+
+def _address_problem(text: str) -> str:
+    try:
+        Address.parse(text)
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
+def _addresses(service: ServiceSettings) -> Problems:
+    listeners = _listeners(service)
+    for key in {"http", "grpc"} - listeners.keys():
+        yield ("listen", key), _address_problem(getattr(service.listen, key))
+    if len(listeners) == 2 and listeners["http"] == listeners["grpc"] and listeners["http"].port:
+        yield ("listen", "grpc"), "must differ from listen.http"
+
+    if service.public_url:
+        if not _is_base_url(service.public_url):
+            yield ("public_url",), "must be a host with an optional port and path, and no user, query or fragment"
+    elif not all(address.loopback for address in listeners.values()):
+        yield ("public_url",), "is required when `listen` is not on loopback: it is the address that cards advertise"
+    if service.public_grpc and not re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}", service.public_grpc):
+        yield ("public_grpc",), "must be host:port with no scheme, such as agents.example.com:443"
+
+    for index, network in enumerate(service.trusted_proxies):
+        try:
+            ipaddress.ip_network(network)
+        except ValueError:
+            yield ("trusted_proxies", index), "must be an address, or a range such as 10.0.0.0/8"
+
+
+def _is_base_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0 and "@" not in parts.netloc and not re.search("[?#]", url)
+    except ValueError:
+        return False

@@ -1,0 +1,83 @@
+"""The settings of the process itself, and the whole config that they are part of."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from bindings.limits import WireLimits
+from bindings.webhooks.settings import WebhookSettings
+from service.security.settings import AgentSecurity, Seconds, Section, SecuritySettings, Text, Url, several
+
+AGENT_NAME = r"[a-z0-9][a-z0-9_-]{0,62}"
+RESERVED_NAMES = ("tasks", "v1")  # they begin the default agent's HTTP+JSON routes
+
+DatabaseUrl = Annotated[
+    str, Meta(pattern=r"^postgres(ql)?://", description="a URL that starts with postgres:// or postgresql://")
+]
+
+
+class Listen(Section, frozen=True, kw_only=True):
+    """Where the gateway accepts connections, each as host:port."""
+
+    http: str = "127.0.0.1:8080"
+    grpc: str = "127.0.0.1:50051"
+
+
+class MetricsSettings(Section, frozen=True, kw_only=True):
+    """Who may read /-/metrics, besides operators."""
+
+    token: Text | None = None
+    public: bool = False
+
+
+class ServiceSettings(Section, frozen=True, kw_only=True):
+    """The top-level keys that concern the process and its database."""
+
+    listen: Listen = Listen()
+    public_url: Url | None = None
+    public_grpc: Text | None = None
+    trusted_proxies: tuple[Text, ...] = ()
+    database: DatabaseUrl | None = None
+    database_direct: DatabaseUrl | None = None
+    data_dir: Text = "./state"
+    workers: Annotated[int, Meta(ge=1, le=256)] = 1
+    default_agent: Text | None = None
+    lease: Annotated[float, Meta(ge=0.5)] = 10
+    shutdown_delay: Annotated[float, Meta(ge=0)] = 0
+    shutdown_grace: Seconds = 25
+    retention: Seconds | None = None
+    webhooks: WebhookSettings = WebhookSettings()
+    wire: WireLimits = WireLimits()
+    metrics: MetricsSettings = MetricsSettings()
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "text"] = "auto"
+
+
+class Delivery(Section, frozen=True, kw_only=True):
+    """The keys of an entry under `agents` that say how hard the gateway tries to deliver a message."""
+
+    redeliver: bool = False
+    outage_deadline: Seconds = 3600
+
+
+class AgentConfig(Struct, frozen=True):
+    type: str
+    connection: Any  # the type's own settings
+    delivery: Delivery
+    security: AgentSecurity
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return several(self.connection.url)
+
+
+@dataclass(frozen=True, repr=False)  # it holds secrets
+class Config:
+    service: ServiceSettings
+    security: SecuritySettings
+    agents: dict[str, AgentConfig]
+
+    @property
+    def default_agent(self) -> str:
+        return self.service.default_agent or (next(iter(self.agents)) if len(self.agents) == 1 else "")

@@ -1,0 +1,36 @@
+"""The metrics that are read off the running parts when someone scrapes."""
+
+import asyncio
+import resource
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.errors import A2AError
+from service.metrics import Snapshot, values
+from service.parts import Parts
+
+
+async def of(parts: Parts) -> Snapshot:
+    def by_tenant(counts: Mapping[str, int]) -> dict[tuple[str, ...], list[float]]:
+        return values(((name,), counts.get(name, 0)) for name in {*parts.tenants.live, *counts})
+
+    up = {name: sum(replica.up for replica in backend.status()) for name, backend in parts.tenants.backends.items()}
+    transitions = parts.engine.transitions.items()
+    snapshot: Snapshot = {
+        "a2a_open_streams": by_tenant(parts.front.open_streams),
+        "a2a_running_tasks": by_tenant(parts.engine.running_by_tenant),
+        "a2a_task_transitions_total": values(((tenant, state.name), count) for (tenant, state), count in transitions),
+        "a2a_agent_replicas_up": by_tenant(up),
+        "a2a_database_up": {(): [int(parts.store.healthy)]},
+        "a2a_webhook_attempts_total": values(parts.push.courier.outcomes.items()),
+        "a2a_workers": {(): [1]},
+        "process_cpu_seconds_total": {(): [time.process_time()]},
+    }
+    with suppress(FileNotFoundError):  # Linux only
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        snapshot["process_resident_memory_bytes"] = {(): [pages * resource.getpagesize()]}
+    with suppress(A2AError, TimeoutError):  # the other figures matter most when the database is in trouble
+        snapshot["a2a_webhook_backlog"] = by_tenant(await asyncio.wait_for(parts.push.outbox.backlog(), 2))
+    return snapshot

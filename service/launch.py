@@ -1,0 +1,135 @@
+"""`a2a-gateway serve`, from the first port to the last signal."""
+
+import asyncio
+import logging
+import resource
+import signal
+import socket
+import sys
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Protocol
+
+import uvloop
+
+from service import database, listeners, logs, metrics
+from service.config.settings import Config
+from service.config.source import Source
+from service.metrics import Snapshot
+from service.plan import Plan
+from service.reloading import Reloader
+
+log = logging.getLogger(__name__)
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_MOST_OPEN_FILES = 1 << 20
+_SHORTEST_SECRET = 16
+
+
+class Crew(Protocol):
+    """Whoever serves: a worker in this process, or the supervisor of several."""
+
+    async def start(self) -> None: ...
+
+    async def reload(self, config: Config) -> None: ...
+
+    async def drain(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+
+def serve(source: Source) -> None:
+    # Until the loop runs, an exception unwinds the start and so stops the embedded server.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    text = source.read()
+    config = source.load(text)
+    logs.configure(config.service.log_level, config.service.log_format)
+    if 0 < len(config.security.secret_key) < _SHORTEST_SECRET:
+        log.warning("secret_key is short enough to guess; make one with `openssl rand -base64 32`")
+    _raise_open_file_limit()
+
+    listening, http = listeners.claim(config.service.listen.http, "Change listen.http, or pass --http.")
+    # gRPC binds its own port. With several workers it does so with SO_REUSEPORT, which would join a stranger's quietly.
+    trial, grpc = listeners.claim(config.service.listen.grpc, "Change listen.grpc, or pass --grpc.")
+    trial.close()
+    with listening, database.opened(config, serving=True) as opened:
+        try:
+            uvloop.run(_run(Plan(config, opened, http, grpc), listening, Reloader(source, text, config)))
+        finally:
+            for signum in _STOP_SIGNALS:  # the embedded server's last checkpoint is still to come
+                signal.signal(signum, signal.SIG_IGN)
+
+
+def _raise_open_file_limit() -> None:
+    """A stream holds up to two sockets, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    while wanted > soft:
+        with suppress(ValueError, OSError):  # macOS calls its hard limit infinite, and refuses much less
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+        wanted //= 2
+
+
+async def _run(plan: Plan, listening: socket.socket, reloader: Reloader) -> None:
+    loop, stops = asyncio.get_running_loop(), asyncio.Queue[None]()
+    for signum in _STOP_SIGNALS:
+        loop.add_signal_handler(signum, stops.put_nowait, None)
+    loop.add_signal_handler(signal.SIGHUP, reloader.asked.set)
+
+    crew = _crew(plan, listening, reloader)
+    try:
+        if not await _unless_stopped(asyncio.ensure_future(crew.start()), stops):
+            return
+        _announce(plan)
+        await _unless_stopped(asyncio.ensure_future(reloader.run(crew.reload)), stops)
+        logs.status.info("Draining. A second signal stops at once.", extra={"event": "draining"})
+        await _unless_stopped(asyncio.ensure_future(crew.drain()), stops)
+    finally:
+        await crew.close()
+    logs.status.info("Stopped", extra={"event": "stopped"})
+
+
+async def _unless_stopped(work: "asyncio.Future[None]", stops: "asyncio.Queue[None]") -> bool:
+    """Whether the work finished before a signal came."""
+    stop = asyncio.ensure_future(stops.get())
+    await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+    if stop.cancel():
+        work.result()
+        return True
+    work.cancel()
+    await asyncio.wait([work])
+    return False
+
+
+def _crew(plan: Plan, listening: socket.socket, reloader: Reloader) -> Crew:
+    def reloads() -> Snapshot:
+        return {"a2a_config_reloads_total": metrics.values(((name,), n) for name, n in reloader.outcomes.items())}
+
+    if plan.config.service.workers > 1:
+        from service.supervisor import Supervisor
+
+        return Supervisor(plan, listening, reloads)
+
+    from service.worker import Worker
+
+    async def figures() -> Snapshot:
+        return await worker.figures() | reloads()
+
+    worker = Worker(plan, listening, figures)
+    return worker
+
+
+def _announce(plan: Plan) -> None:
+    config = plan.config
+    url = listeners.advertised(config, plan.http, plan.grpc).url
+    logs.status.info(
+        "a2a-gateway %s is ready",
+        version("a2a-gateway"),
+        extra={"event": "ready", "http": str(plan.http), "grpc": str(plan.grpc), "workers": config.service.workers},
+    )
+    for name in list(config.agents)[:10]:
+        log.info("Serving %s, with its card at %s/%s/.well-known/agent-card.json", name, url, name)
+    if config.security.local:
+        log.info("No callers are configured, so the gateway serves this machine alone and asks for no credential")

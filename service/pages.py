@@ -1,0 +1,62 @@
+"""The gateway's own pages, under /-/."""
+
+import hmac
+
+from fastapi import FastAPI, Request
+from starlette.responses import PlainTextResponse, Response
+
+from bindings.http.calls import call_from
+from bindings.http.replies import error_response
+from gateway.access import no_credential
+from gateway.errors import A2AError, Reason
+from service import metrics
+from service.parts import Parts
+
+
+def app(parts: Parts) -> FastAPI:
+    pages = FastAPI(openapi_url=None, redirect_slashes=False)
+    pages.add_exception_handler(A2AError, _refuse)
+    # Each has `add_routes(app, parts)`.
+    for add_routes in (_operations,):
+        add_routes(pages, parts)
+    return pages
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    assert isinstance(error, A2AError)
+    return error_response(error)
+
+
+def _operations(pages: FastAPI, parts: Parts) -> None:
+    async def healthy(_: Request) -> Response:
+        return PlainTextResponse("ok\n")
+
+    async def ready(_: Request) -> Response:
+        reason = parts.not_ready
+        return PlainTextResponse(f"{reason or 'ok'}\n", 503 if reason else 200)
+
+    async def scrape(request: Request) -> Response:
+        await _admit_scraper(request, parts)
+        return Response(metrics.render(await parts.figures()), media_type="text/plain; version=0.0.4")
+
+    async def keys(_: Request) -> Response:
+        return Response(parts.security.jwks(), headers={"cache-control": "max-age=300"}, media_type="application/json")
+
+    pages.add_route("/-/healthy", healthy)
+    pages.add_route("/-/ready", ready)
+    pages.add_route("/-/metrics", scrape)
+    pages.add_route("/.well-known/jwks.json", keys)
+
+
+async def _admit_scraper(request: Request, parts: Parts) -> None:
+    settings, call = parts.config.service.metrics, call_from(request.scope)
+    scheme, _, token = call.headers.get("authorization", "").partition(" ")
+    if settings.public:
+        return
+    if settings.token and scheme.lower() == "bearer" and hmac.compare_digest(token.encode(), settings.token.encode()):
+        return
+    caller = await parts.front.identify(call)
+    if caller.anonymous:
+        raise no_credential()
+    if not caller.operator:
+        raise A2AError(Reason.PERMISSION_DENIED, "Metrics are for operators, and for the holder of metrics.token")

@@ -1,0 +1,150 @@
+"""One serving process: where the parts meet, in which order they start, and in which order they stop."""
+
+import asyncio
+import gc
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack
+from typing import Any
+
+from bindings.grpc.server import GrpcServer
+from bindings.http.app import ProtocolApp
+from gateway.engine import Engine
+from gateway.front import Front
+from service import figures, logs, pages
+from service.config.addresses import Address
+from service.config.settings import Config
+from service.errors import StartError
+from service.listeners import HttpServer, advertised
+from service.metrics import Metrics, Snapshot
+from service.observer import Observer
+from service.parts import Parts
+from service.plan import Plan
+from service.push import Push
+from service.security import tls
+from service.security.assembly import Security
+from service.tenants import Tenants
+from storage.postgres import PostgresStore
+from storage.retention import retain
+
+log = logging.getLogger(__name__)
+
+_CLOSING_SECONDS = 5  # of `shutdown_grace`, kept back for the last commits and replies
+
+
+class Worker:
+    def __init__(self, plan: Plan, listening: socket.socket, everyones: Callable[[], Awaitable[Snapshot]]) -> None:
+        self._plan = plan
+        self._listening = listening
+        self._everyones = everyones
+        self._metrics = Metrics()
+        self._cleanup = AsyncExitStack()
+        self._reloading = asyncio.Lock()
+
+    async def start(self) -> None:
+        config = self._plan.config
+        parts = self._parts = await self._assemble()
+        await self._apply(config)
+        await parts.engine.start()
+        self._background(retain(parts.store.pool, lambda: parts.config.service.retention))
+
+        self._grpc = GrpcServer(parts.front, config.service.wire, reuse_port=config.service.workers > 1)
+        self._listen_grpc()
+        await self._grpc.start()
+        self._cleanup.push_async_callback(self._grpc.stop, 0)
+        self._background(self._report_health())
+        self._http = HttpServer(ProtocolApp(parts.front, pages.app(parts), config.service.wire), config)
+        await self._http.start(self._listening)
+
+        # What exists now lives for ever, and a request's objects nearly all die by reference count. With the default
+        # thresholds, the collector would walk every open stream's objects many times a second.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+
+    async def reload(self, config: Config) -> None:
+        async with self._reloading:
+            await self._apply(config)
+            await self._parts.push.sender.configure(config.service.webhooks)
+        logs.configure(config.service.log_level, config.service.log_format)
+        logs.status.info("The new config is in force", extra={"event": "reloaded", "agents": len(config.agents)})
+
+    async def drain(self, within: float | None = None) -> None:
+        """Readiness goes off, then the ports close, while runs are handed over and streams end."""
+        parts, service = self._parts, self._parts.config.service
+        delay, grace = (service.shutdown_delay, service.shutdown_grace) if within is None else (0, within)
+        parts.draining = True
+        await self._grpc.set_serving(False)
+
+        async def after_delay() -> None:
+            await asyncio.sleep(delay)
+            await asyncio.gather(parts.engine.drain(max(grace - _CLOSING_SECONDS, grace / 2)), self._grpc.stop(grace))
+
+        try:
+            async with asyncio.timeout(delay + max(grace - 1, grace * 0.75)):
+                await asyncio.gather(self._http.stop(delay), after_delay())
+        except TimeoutError:
+            log.warning("Some requests were still open when shutdown_grace ran out")
+
+    async def close(self) -> None:
+        await self._cleanup.aclose()
+
+    async def figures(self) -> Snapshot:
+        return self._metrics.snapshot() | await figures.of(self._parts)
+
+    async def _assemble(self) -> Parts:
+        plan, cleanup = self._plan, self._cleanup
+        config, database = plan.config, plan.database
+        observer = Observer(self._metrics)
+        if observer.traces:
+            cleanup.push_async_callback(asyncio.to_thread, observer.traces.close)
+        with database.explained():
+            store = await PostgresStore.open(
+                database.dsn, database.direct_dsn, config.service.lease, self._metrics.committed
+            )
+            cleanup.push_async_callback(store.close)
+            security = await Security.open(database.with_secret(config.security), store.pool)
+            cleanup.push_async_callback(security.close)
+        tenants = Tenants(self._metrics)
+        cleanup.push_async_callback(tenants.close)
+        push = Push(store, security.vault, config.service.webhooks, config.service.lease)
+        cleanup.push_async_callback(push.close)
+        engine = Engine(store, tenants.live)
+        front = Front(engine, push.webhooks, security.vault, security.keyring, security.audit, observer)
+        addresses = advertised(config, plan.http, plan.grpc)
+        return Parts(config, addresses, store, engine, front, tenants, security, push, self._everyones, cleanup)
+
+    async def _apply(self, config: Config) -> None:
+        parts = self._parts
+        addresses = advertised(config, self._plan.http, self._plan.grpc)
+        parts.security.keyring.public_url = addresses.url  # the issuer of the tokens that discovery sends
+        await parts.tenants.apply(config, parts.security, parts.engine.uses)
+        policy = await parts.security.policy(
+            self._plan.database.with_secret(config.security),
+            {name: entry.security for name, entry in config.agents.items()},
+            parts.tenants.live,
+            addresses,
+            config.default_agent,
+            {name: entry.urls for name, entry in config.agents.items()},
+        )
+        parts.front.apply(policy)
+        parts.config, parts.addresses = config, addresses
+
+    def _listen_grpc(self) -> None:
+        listener, own = self._plan.config.security.tls, str(self._plan.grpc)
+        for address, credentials in tls.grpc_ports(listener, own) if listener else [(own, None)]:
+            try:
+                self._grpc.listen(str(Address.parse(address)), credentials)
+            except (OSError, ValueError) as error:
+                raise StartError(f"Cannot listen for gRPC on {address}: {error}") from None
+
+    async def _report_health(self) -> None:
+        """Keep gRPC's health service saying what /-/ready says."""
+        ready = True
+        while True:
+            await asyncio.sleep(0.5)
+            if ready != (ready := not self._parts.not_ready):
+                await self._grpc.set_serving(ready)
+
+    def _background(self, work: Coroutine[Any, Any, None]) -> None:
+        self._cleanup.callback(asyncio.create_task(work).cancel)
