@@ -1,0 +1,1 @@
+"""Benchmarks of the real gateway. docs/performance.md describes the method."""

@@ -1,0 +1,17 @@
+"""The breadth and growth set. Each section fills one table and judges it."""
+
+from benchmarks.growth import agents, fanout, history, operations, pairings, sizes, startup, streams, webhooks
+from benchmarks.growth.options import Section
+
+SECTIONS: dict[str, Section] = {
+    "operations": operations.measure,
+    "pairings": pairings.measure,
+    "sizes": sizes.measure,
+    "streams": streams.measure,
+    "startup": startup.measure,
+    "agents": agents.measure,
+    "subscribers": fanout.measure_subscribers,
+    "replica": fanout.measure_replica,
+    "webhooks": webhooks.measure,
+    "history": history.measure,
+}
