@@ -122,7 +122,7 @@ class Engine:
     async def subscribe(self, admitted: Admitted, request: SubscribeToTaskRequest) -> EventStream:
         self._router.check_open()
         caller = admitted.origin.caller
-        watcher = self._audience.watch((admitted.tenant.name, request.id))
+        watcher = self._audience.watch((admitted.tenant.name, request.id), blocking=False)
         try:
             if last_seen := admitted.call.headers.get("last-event-id", "").strip():
                 _resume(watcher, last_seen, await self._head(watcher.key, caller))
@@ -173,7 +173,6 @@ class Engine:
         return fold.copy(), fold.seq
 
     async def _settled(self, watcher: Watcher, seq: int) -> Task:
-        watcher.blocking = True
         watcher.start(seq, SETTLED)
         task = None
         while not watcher.finished:

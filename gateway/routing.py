@@ -117,7 +117,6 @@ class Router:
     async def _await_answer(self, watcher: Watcher, command_id: str) -> Outcome | None:
         """Read a command's answer from the store. None if it was not taken up, and never will be."""
         key, deadline = watcher.key, time.monotonic() + _UNHEARD
-        watcher.blocking = True
         while True:
             seen = await self._store.whereabouts(key, command_id)
             if seen.answer:

@@ -15,11 +15,11 @@ _BUFFER_BYTES = 1 << 19
 class Watcher:
     """One reader of one task's events. Create it before learning where to `start`, and nothing can slip between."""
 
-    def __init__(self, audience: "Audience", key: Key) -> None:
+    def __init__(self, audience: "Audience", key: Key, blocking: bool) -> None:
         self.key = key
         self.first_seq = 0
         self.finished = False
-        self.blocking = False  # it stands for a blocking send, which cannot resume elsewhere
+        self.blocking = blocking  # its client has had no answer yet, and so could not resume elsewhere
         self.last: int | None = None  # the newest event that it has, read or not
         self.behind = False  # the store has later ones
         self._audience = audience
@@ -140,8 +140,8 @@ class Audience:
     def __iter__(self) -> Iterator[Watcher]:
         return iter([watcher for watchers in self.watchers.values() for watcher in watchers])
 
-    def watch(self, key: Key) -> Watcher:
-        watcher = Watcher(self, key)
+    def watch(self, key: Key, *, blocking: bool = True) -> Watcher:
+        watcher = Watcher(self, key, blocking)
         self.watchers.setdefault(key, set()).add(watcher)
         return watcher
 
