@@ -8,11 +8,17 @@ from gateway import model
 from gateway.errors import invalid
 
 MAX_ID_BYTES = 512
+MAX_ITEMS = 10_000
 
 
 def validate(request: object) -> None:
     """Raise INVALID_PARAMS, naming the first field at fault."""
     _CHECKS[type(request)](request, "")
+
+
+def check_count(count: int, path: str) -> None:
+    if count > MAX_ITEMS:
+        raise invalid(path, f"must have at most {MAX_ITEMS} items")
 
 
 def _identifier(value: str, at: str, name: str) -> None:
@@ -41,8 +47,14 @@ def _message(m: model.Message, at: str) -> None:
         raise invalid(at + "role", "is required")
     if not m.parts:
         raise invalid(at + "parts", "must not be empty")
+    if m.parts:
+        check_count(len(m.parts), at + "parts")
     for n, item in enumerate(m.parts):
         _part(item, f"{at}parts[{n}].")
+    if m.extensions:
+        check_count(len(m.extensions), at + "extensions")
+    if m.reference_task_ids:
+        check_count(len(m.reference_task_ids), at + "referenceTaskIds")
     for n, identifier in enumerate(m.reference_task_ids):
         _identifier(identifier, at, f"referenceTaskIds[{n}]")
 
@@ -66,6 +78,8 @@ def _task_push_notification_config(m: model.TaskPushNotificationConfig, at: str)
 
 
 def _send_message_configuration(m: model.SendMessageConfiguration, at: str) -> None:
+    if m.accepted_output_modes:
+        check_count(len(m.accepted_output_modes), at + "acceptedOutputModes")
     if m.task_push_notification_config is not None:
         _task_push_notification_config(m.task_push_notification_config, at + "taskPushNotificationConfig.")
     if m.history_length and m.history_length < 0:

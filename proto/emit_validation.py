@@ -13,10 +13,15 @@ from gateway import model
 from gateway.errors import invalid
 
 MAX_ID_BYTES = 512
+MAX_ITEMS = 10_000
 
 def validate(request: object) -> None:
     """Raise INVALID_PARAMS, naming the first field at fault."""
     _CHECKS[type(request)](request, "")
+
+def check_count(count: int, path: str) -> None:
+    if count > MAX_ITEMS:
+        raise invalid(path, f"must have at most {MAX_ITEMS} items")
 
 def _identifier(value: str, at: str, name: str) -> None:
     """Ids become keys in Postgres, which refuses NUL and long index entries."""
@@ -51,6 +56,9 @@ def _checks(field: Field) -> Iterator[str]:
     if field.required and (field.repeated or field.kind != "message"):
         yield f"if {value} is model.{field.type}.UNSPECIFIED:" if field.kind == "enum" else f"if not {value}:"
         yield f'    raise invalid({path}, "{"must not be empty" if field.repeated else "is required"}")'
+    if field.repeated:
+        yield f"if {value}:"
+        yield f"    check_count(len({value}), {path})"
     if field.name in ("id", "tenant") or field.name.endswith("_id"):
         yield f"if {value}:"
         yield f'    _identifier({value}, at, "{field.json}")'

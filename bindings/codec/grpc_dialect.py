@@ -14,7 +14,9 @@ from bindings.descriptors import SERVICES
 from bindings.json_text import check_json
 from gateway.errors import A2AError, Reason
 from gateway.events import encode
+from gateway.model import SendMessageRequest
 from gateway.operations import Operation
+from gateway.validation import check_count
 
 _DEEPEST_PROTOBUF = 52  # in levels of JSON; a looser limit than this can never be reached
 
@@ -36,11 +38,17 @@ class Protobuf(BaseDialect):
     def convert(self, kind: type, parsed: Any) -> Any:
         return READERS[kind](parsed)
 
+    def part_count(self, send: Any) -> int:
+        return len(send.message.parts)
+
     def read(self, kind: type, body: bytes) -> Any:
         return self.convert(kind, _parse(self._responses[kind], body))
 
     def decode_request(self, operation: Operation, body: bytes) -> Any:
-        request = self.convert(operation.request, _parse(self._requests[operation.request], body))
+        parsed = _parse(self._requests[operation.request], body)
+        if operation.request is SendMessageRequest:
+            check_count(self.part_count(parsed), "message.parts")
+        request = self.convert(operation.request, parsed)
         if self._max_depth < _DEEPEST_PROTOBUF:
             check_json(encode(request), self._max_depth)
         return request

@@ -11,6 +11,7 @@ from bindings.codec import routes
 from bindings.codec.base import BaseDialect
 from bindings.codec.generated.canonical import IS_CANONICAL
 from bindings.codec.normaliser import Normaliser
+from bindings.codec.part_count import check_part_count
 from bindings.dialect import RestRequest, Route
 from gateway.events import Event, encode
 from gateway.model import AgentCard
@@ -22,6 +23,10 @@ _CANONICAL = {kind: (msgspec.json.Decoder(kind).decode, check) for kind, check i
 class TolerantJson(BaseDialect):
     def __init__(self, normaliser: Normaliser) -> None:
         self._normaliser = normaliser
+
+    def decode_request(self, operation: Operation, body: bytes) -> Any:
+        check_part_count(body)
+        return super().decode_request(operation, body)
 
     def read(self, kind: type, body: bytes) -> Any:
         return decode_card(bytes(body)) if kind is AgentCard else self._normaliser.read(kind, body)

@@ -135,5 +135,8 @@ class Grpc(ProtoMessages, Protobuf):
     def convert(self, kind: type, parsed: Any) -> Any:
         return self._from_proto[kind](parsed)
 
+    def part_count(self, send: Any) -> int:
+        return len(send.request.content)
+
     def serialize(self, message: Any) -> bytes:
         return b"" if message is None else WRITERS[type(message)](message)
