@@ -44,10 +44,9 @@ class Journal:
         self.state = SUBMITTED
         self.link = Link()
         self.size = 0  # of all the task's events, in bytes
-        self.closed = False  # the run has left: an activity that has yet to notice must start no write
         self._store = store
         self._epoch = store.epoch
-        self._on_done = on_done
+        self._on_done: Callable[[Write, Exception | None], None] | None = on_done
         self._write: Write | None = None
         self._row_changed = False
         self._snapshot_seq = self._snapshot_covers = self._snapshot_size = 0
@@ -65,7 +64,7 @@ class Journal:
         """The next write. Asking for it is what schedules it."""
         if self._write is None:
             self._write = Write(self.key, self._epoch, self.caller, self.context_id, self._on_take, self._on_done)
-            if not self.closed:
+            if self._on_done:
                 self._store.submit(self._write)
         return self._write
 
@@ -79,6 +78,10 @@ class Journal:
         waiter = asyncio.get_running_loop().create_future()
         self.write.waiters.append(waiter)
         return waiter
+
+    def close(self) -> None:
+        """Start no further write. This also unties the run from its journal, so both are freed without a collection."""
+        self._on_done = None
 
     def discard(self) -> None:
         if self._write:

@@ -190,7 +190,8 @@ class Run:
 
     def _leave(self) -> None:
         if not self._stopped:
-            self._stopped = self.journal.closed = True
+            self._stopped = True
+            self.journal.close()
             self._host.remove(self)
             for task in self._activities:
                 task.cancel()
