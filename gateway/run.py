@@ -121,7 +121,6 @@ class Run:
         if ids := [id for id in references_in(batch) if id not in known]:
             found = await patiently(lambda: self.store.from_agent_ids(self.key[0], self.journal.caller, ids))
             known.update(dict.fromkeys(ids, ""), **found)
-            known[self.journal.link.task_id] = self.key[1]
 
     def take(self, batch: list[StreamResponse]) -> None:
         for response in batch:

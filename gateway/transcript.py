@@ -111,8 +111,12 @@ class Transcript:
             task_id=task_id,
             context_id=self._journal.context_id,
             role=Role.AGENT if message.role is Role.UNSPECIFIED else message.role,
-            reference_task_ids=[ours for id in message.reference_task_ids if (ours := self.references.get(id))],
+            reference_task_ids=[ours for id in message.reference_task_ids if (ours := self._our_id(id))],
         )
+
+    def _our_id(self, agent_task_id: str) -> str | None:
+        journal = self._journal
+        return journal.key[1] if agent_task_id == journal.link.task_id else self.references.get(agent_task_id)
 
     def _adds(self, metadata: Raw) -> bool:
         assert self._journal.fold is not None

@@ -97,9 +97,9 @@ _TOTAL = Query(
 )
 
 
-def _filters(context: bool, state: TaskState | None, since: bool) -> list[Any]:
-    """The conditions of a selection, with the predicate of the one index that suits it."""
-    filters: list[Any] = [_TENANT, _CALLER]
+def narrowing(context: bool, state: TaskState | None, since: bool) -> list[Any]:
+    """The conditions of a selection within one caller's tasks, with the predicate of the one index that suits it."""
+    filters: list[Any] = []
     if since:
         filters.append(tasks.c.updated_at >= bindparam("since"))
     if state:
@@ -113,7 +113,7 @@ def _filters(context: bool, state: TaskState | None, since: bool) -> list[Any]:
 
 @cache
 def _listing(context: bool, state: TaskState | None, since: bool, paged: bool, artifacts: bool) -> Query:
-    filters = _filters(context, state, since)
+    filters = [_TENANT, _CALLER, *narrowing(context, state, since)]
     if paged:
         position = tuple_(bindparam("at", type_=TIME), bindparam("before_id", type_=Text))
         filters.append(tuple_(tasks.c.updated_at, tasks.c.id) < position)
@@ -142,7 +142,7 @@ def _listing(context: bool, state: TaskState | None, since: bool, paged: bool, a
 
 @cache
 def _count(context: bool, state: TaskState | None, since: bool) -> Query:
-    matching = select(tasks.c.id).where(*_filters(context, state, since)).limit(COUNT_CAP)
+    matching = select(tasks.c.id).where(_TENANT, _CALLER, *narrowing(context, state, since)).limit(COUNT_CAP)
     return Query(select(func.count()).select_from(matching.subquery()))
 
 
