@@ -21,6 +21,8 @@ class Call(Struct):
     peer: str = ""  # the client's address
     certificate: bytes | None = None  # the client's verified TLS certificate, as DER
     extensions: tuple[str, ...] = ()  # the extensions that the client asks for
+    counted: bool = False  # it has already been charged to its caller's rate
+    patience: float = 0  # if set: seconds after which a stream starts with its task, though the agent has not answered
     activated: tuple[str, ...] = ()  # set on the way out: those that the agent activated
 
 

@@ -114,17 +114,24 @@ class Delivery:
         self._aside = not self._first and turn.before is None
         if run.follower and not self._aside:
             run.follower.cancel()
+        timer = asyncio.get_running_loop().call_later(turn.patience, self._acknowledge) if turn.patience else None
         try:
-            if turn.immediate and not self._visit.turned_away:
-                self._open()
+            if turn.immediate:
+                self._acknowledge()
             return await self._attempts(in_doubt)
         except A2AError as error:
             self._refuse(error)
             return None
         finally:
             run.deliverer = None
+            if timer:
+                timer.cancel()
             if self._journal.state in TERMINAL:  # perhaps canceled meanwhile: the task is the answer
                 self._answer(Answer())
+
+    def _acknowledge(self) -> None:
+        if not self._visit.turned_away:
+            self._open()
 
     async def _attempts(self, in_doubt: bool) -> Replies | None:
         run, sends, backoff = self._run, 0, None

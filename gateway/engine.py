@@ -203,7 +203,18 @@ def _turn(admitted: Admitted, request: SendMessageRequest, immediate: bool) -> T
         request = replace(request, configuration=replace(request.configuration, task_push_notification_config=None))
     content = digest(admitted.origin.caller, request, canonical=bool(key))
     minted = not (request.message.context_id or request.message.task_id)
-    return Turn(mint(), admitted.origin, request, immediate, time.time(), content, key, minted, admitted.push)
+    return Turn(
+        mint(),
+        admitted.origin,
+        request,
+        immediate,
+        time.time(),
+        content,
+        key,
+        minted,
+        admitted.push,
+        admitted.call.patience,
+    )
 
 
 def _opening(task: Task, seq: int) -> Event:

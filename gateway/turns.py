@@ -34,6 +34,7 @@ class Turn(Struct, omit_defaults=True, tag="turn"):
     key: str = ""  # the Idempotency-Key
     minted: bool = False  # the context is new, and the gateway named it
     push: PushRecord | None = None
+    patience: float = 0  # if set: seconds after which it is acknowledged though the agent has not answered
     before: TaskStatus | None = None  # the interrupted status that this turn answers
 
     @property
