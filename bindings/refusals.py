@@ -20,6 +20,7 @@ _BY_HTTP_STATUS = {
     413: Reason.TOO_LARGE,
     415: Reason.CONTENT_TYPE_NOT_SUPPORTED,
     422: Reason.INVALID_PARAMS,
+    429: Reason.RATE_LIMITED,
     501: Reason.UNSUPPORTED_OPERATION,
     502: Reason.UNAVAILABLE,
     503: Reason.UNAVAILABLE,
@@ -70,7 +71,9 @@ def refusal(error: Any, otherwise: Reason, summary: str = "The agent reported an
         reason = otherwise
         if isinstance(code, int) and code < 0:
             text = f"{text or summary} (the agent's code {code})"
-    return _as_ours(reason, text or summary, _field_at_fault(details))
+    ours = _as_ours(reason, text or summary, _field_at_fault(details))
+    ours.__cause__ = A2AError(reason, text or summary)  # as it came, for a client that speaks for itself
+    return ours
 
 
 def _as_ours(reason: Reason, text: str, field: str) -> A2AError:

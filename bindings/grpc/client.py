@@ -75,7 +75,8 @@ class GrpcLink:
             try:
                 response = self._dialect.decode_response(operation, await call)
             except grpc.aio.AioRpcError as error:
-                raise self.translated(error) from None
+                translated = self.translated(error)
+                raise translated from translated.__cause__
             return Answer(response, _activated([*await call.initial_metadata(), *await call.trailing_metadata()]))
 
         feed = _MessageFeed(self, call, self._dialect.decode_event)
@@ -95,13 +96,13 @@ class GrpcLink:
     def translated(self, error: grpc.aio.AioRpcError) -> Exception:
         code, text = error.code(), error.details() or ""
         details = decode_details(error.trailing_metadata() or ())
-        if not details and (code in _CUT_STATUSES or any(words in text for words in _CUT_TEXTS)):
-            return BrokenOffError(f"{code.name}: {text}")
         otherwise = _BY_STATUS.get(code, Reason.INTERNAL)
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in text:
-            if text.startswith("CLIENT") or text.endswith(f" {self._limits.max_reply_bytes})"):
+            if "CLIENT: Received" in text:
                 return reply_too_large(self._limits.max_reply_bytes)
             otherwise = Reason.TOO_LARGE
+        elif not details and (code in _CUT_STATUSES or any(words in text for words in _CUT_TEXTS)):
+            return BrokenOffError(f"{code.name}: {text}")
         return refusal({"message": text, "details": details}, otherwise, f"The agent answered {code.name}")
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import grpc
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
-from google.rpc import error_details_pb2, status_pb2
+from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-untyped]
 
 from bindings.errors import BAD_REQUEST, ERROR_INFO, RETRY_INFO, SPELLINGS, clipped, details
 from bindings.v03 import conventions as v03

@@ -5,6 +5,8 @@ import time
 from email.utils import formatdate
 from typing import NamedTuple, cast, get_args
 
+from msgspec.json import encode
+from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
 from bindings.cards import RequirementsShape, encode_card
@@ -46,7 +48,7 @@ class CardServer:
         private = call.certificate is not None or any(name in call.headers for name in _CREDENTIAL_HEADERS)
         headers = [
             (b"cache-control", b"%b, max-age=%d" % (b"private" if private else b"public", _MAX_AGE)),
-            (b"etag", encoded.etag.encode()),
+            (b"etag", b"W/" + encoded.etag.encode()),
             (b"last-modified", encoded.modified.encode()),
             (b"vary", ", ".join(_CREDENTIAL_HEADERS).encode()),
         ]
@@ -62,9 +64,14 @@ class CardServer:
             if len(self._encoded) >= _MAX_CACHED:
                 del self._encoded[next(iter(self._encoded))]
             body = encode_card(card, shape)
-            etag = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
-            encoded = self._encoded[key] = _Encoded(card, body, etag, formatdate(time.time(), usegmt=True))
+            encoded = self._encoded[key] = _Encoded(card, body, _tag(card), formatdate(time.time(), usegmt=True))
         return encoded
+
+
+def _tag(card: AgentCard) -> str:
+    """The same on every replica. Signing is randomised, so of each signature only the header, with its key, counts."""
+    steady = replace(card, signatures=[replace(each, signature="") for each in card.signatures])
+    return f'"{hashlib.sha256(encode(steady)).hexdigest()[:32]}"'
 
 
 def _shape(scope: Scope) -> RequirementsShape:

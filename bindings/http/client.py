@@ -25,8 +25,9 @@ _CUT = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 class HttpClient:
     """Each agent has its own, with no cap on connections, so that one that hangs holds up no other."""
 
-    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
-        self._tls = tls
+    def __init__(self, tls: ssl.SSLContext | None = None, *, reads_refusals: bool = False) -> None:
+        """With `reads_refusals`, a request that is turned away for now returns its response like any other."""
+        self._tls, self._reads_refusals = tls, reads_refusals
         self._session: aiohttp.ClientSession | None = None
 
     async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None) -> ClientResponse:
@@ -41,7 +42,8 @@ class HttpClient:
                 raise BrokenOffError(_described(error)) from None
             if response.status < 300:
                 break
-            if response.status == 429 or (response.status == 503 and "Retry-After" in response.headers):
+            turned_away = response.status == 429 or (response.status == 503 and "Retry-After" in response.headers)
+            if turned_away and not self._reads_refusals:
                 let_go(response)
                 kind = BusyError if response.status == 429 else UnreachableError
                 raise kind(f"The agent turned the request away with HTTP {response.status}")

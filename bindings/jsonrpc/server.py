@@ -73,11 +73,13 @@ class JsonRpcServer:
 
 def _parse(body: bytes) -> _Request:
     try:
-        return _decode(body)
-    except msgspec.ValidationError:
-        raise A2AError(Reason.INVALID_REQUEST, "A request must be one JSON object; batches are not supported") from None
+        try:
+            return _decode(body)
+        except msgspec.ValidationError:
+            msgspec.json.decode(body, type=Raw)  # the wrong type is found first, but broken syntax is the graver fault
     except msgspec.DecodeError as error:
         raise A2AError(Reason.PARSE_ERROR, f"The request is not valid JSON: {error}") from None
+    raise A2AError(Reason.INVALID_REQUEST, "The body must be one JSON-RPC request object; batches are not supported")
 
 
 def _checked_id(request: _Request) -> bytes:

@@ -115,7 +115,7 @@ class Replica:
             self._timer = asyncio.get_running_loop().call_later(seconds, self.start_probe)
 
     async def close(self) -> None:
-        self._closed = True
+        self._closed, self.up, self.line = True, False, None
         if self._timer:
             self._timer.cancel()
         if self._probe:
@@ -130,6 +130,9 @@ class Replica:
 
     async def _run_probe(self) -> None:
         settings = self._dialer.settings
+        if self._closed:
+            self.problem = "The agent is no longer in use"
+            return
         try:
             async with asyncio.timeout(settings.call_timeout):
                 await self._examine()

@@ -1,0 +1,176 @@
+"""Clients that are slow, oversized or unusual below the protocol, on raw sockets and raw gRPC channels."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager, closing, suppress
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2
+
+from bindings.grpc.server import GrpcServer
+from bindings.limits import WireLimits
+from tests.transport.stage import chunk_event, staged, task_event
+
+GET_TASK = b'{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"t1"}}'
+POST = b"POST / HTTP/1.1\r\nHost: localhost\r\n"
+SUBSCRIBE = "/lf.a2a.v1.A2AService/SubscribeToTask"
+TASK_ID = b"\x12\x02t1"
+
+
+@pytest.fixture
+async def impatient():
+    async with staged(WireLimits(read_timeout=0.2, send_timeout=0.2)) as stage:
+        yield stage
+
+
+@asynccontextmanager
+async def connected(stage, data):
+    reader, writer = await asyncio.open_connection("127.0.0.1", stage.port)
+    with closing(writer):
+        writer.write(data)
+        yield reader, writer
+
+
+async def until_cut(reader):
+    with suppress(ConnectionError):
+        return await reader.read()
+    return b""
+
+
+async def test_an_h2c_offer_keeps_its_body(stage, caplog):
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAAAAIAAAAB\r\n"
+    head = POST + offer + b"Content-Length: %d\r\n\r\n" % len(GET_TASK)
+    async with connected(stage, head + GET_TASK) as (reader, writer):
+        assert (await reader.readuntil(b"}}}")).startswith(b"HTTP/1.1 200")
+        writer.write(head)
+        await asyncio.sleep(0.01)  # Java sends the body in a packet of its own
+        writer.write(GET_TASK)
+        assert b'"result"' in await reader.readuntil(b"}}}")
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("expect", [b"", b"Expect: 100-continue\r\n"])
+async def test_a_long_body_is_refused_before_it_is_sent(stage, expect):
+    async with connected(stage, POST + expect + b"Content-Length: 9999999999\r\n\r\n") as (reader, _):
+        reply = await reader.readuntil(b"}]}}")
+    assert reply.startswith(b"HTTP/1.1 413")
+    assert b"limit of 1048576 bytes" in reply
+
+
+@pytest.mark.parametrize("path", ["/", "/message:send"])
+async def test_a_long_body_without_a_length_is_refused_too(stage, http, path):
+    async def pieces():
+        for _ in range(40):
+            yield b" " * 65536
+
+    assert (await http.post(path, data=pieces(), headers={"Content-Type": "application/json"})).status == 413
+    assert not stage.seen
+
+
+async def test_oversized_headers_are_refused(stage):
+    async with connected(stage, POST + b"X-Filler: %b\r\n" % (b"a" * 1000) * 70) as (reader, _):
+        assert (await reader.readline()).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize("start", [None, POST + b"X-Slow: ", POST + b"Content-Length: 100000\r\n\r\n"])
+async def test_a_silent_or_trickling_client_is_cut_off(impatient, start):
+    async with connected(impatient, start or b"") as (reader, writer):
+        cut = asyncio.create_task(until_cut(reader))
+        while start and not cut.done():
+            writer.write(b"a")
+            await asyncio.sleep(0.02)
+        assert await cut == b""
+
+
+async def test_a_quiet_stream_is_not_cut_off(impatient):
+    impatient.events.put(task_event())
+    async with connected(impatient, b"GET /tasks/t1:subscribe HTTP/1.1\r\nHost: localhost\r\n\r\n") as (reader, _):
+        await reader.readuntil(b"id: 1\n")
+        await asyncio.sleep(0.5)
+        impatient.events.put(chunk_event(2, "late"), last=True)
+        assert b"id: 2\n" in await reader.readuntil(b"late")
+
+
+def flood(stream):
+    stream.put(task_event())
+    for seq in range(2, 200):
+        stream.put(chunk_event(seq, "x" * 100_000))
+
+
+async def test_a_stalled_http_reader_is_cut_off(impatient):
+    flood(impatient.events)
+    with socket.create_connection(("127.0.0.1", impatient.port)) as stalled:
+        stalled.sendall(b"GET /tasks/t1:subscribe HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await impatient.events.closed.wait()
+    assert not impatient.events.finished
+
+
+async def test_a_stalled_grpc_reader_is_told_to_resume(impatient):
+    flood(impatient.events)
+    async with grpc.aio.insecure_channel(impatient.grpc, [("grpc.http2.bdp_probe", 0)]) as channel:
+        call = channel.unary_stream(SUBSCRIBE)(TASK_ID)
+        await impatient.events.closed.wait()
+        with pytest.raises(grpc.aio.AioRpcError, match="last-event-id"):
+            async for _ in call:
+                pass
+
+
+@pytest.fixture
+async def channel(stage):
+    async with grpc.aio.insecure_channel(stage.grpc) as channel:
+        yield channel
+
+
+async def test_a_grpc_stream_opens_with_its_first_number(stage, channel):
+    stage.events.first_seq = 8
+    call = channel.unary_stream(SUBSCRIBE)(TASK_ID, metadata=[("last-event-id", "7"), ("trace-bin", b"\xff")])
+    assert (await call.initial_metadata())["first-event-id"] == "8"
+    assert stage.seen[0][0].headers["last-event-id"] == "7"
+    call.cancel()
+    await stage.events.closed.wait()
+
+
+@pytest.mark.parametrize(
+    ("body", "metadata", "code"),
+    [
+        (b"\xff\xff\xff", (), "INVALID_ARGUMENT"),
+        (TASK_ID, (("a2a-version", "99.0"),), "FAILED_PRECONDITION"),
+        (b"\0" * (2 << 20), (), "RESOURCE_EXHAUSTED"),
+    ],
+    ids=["garbage", "version", "size"],
+)
+async def test_a_bad_grpc_request_is_refused(channel, body, metadata, code):
+    get_task = channel.unary_unary("/lf.a2a.v1.A2AService/GetTask")
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        await get_task(body, metadata=metadata)
+    assert caught.value.code().name == code
+    assert b"t1" in await get_task(TASK_ID)
+
+
+async def test_grpc_health(channel):
+    reply = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    assert reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+async def test_reflection_describes_every_service_that_it_lists(channel, version):
+    ask = reflection_pb2.ServerReflectionRequest
+    call = channel.stream_stream(
+        f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo",
+        ask.SerializeToString,
+        reflection_pb2.ServerReflectionResponse.FromString,
+    )()
+    await call.write(ask(list_services=""))
+    names = [service.name for service in (await call.read()).list_services_response.service]
+    assert {"lf.a2a.v1.A2AService", "a2a.v1.A2AService"} < set(names)
+    for name in names:
+        await call.write(ask(file_containing_symbol=name))
+        assert (await call.read()).file_descriptor_response.file_descriptor_proto
+    await call.done_writing()
+
+
+async def test_a_grpc_port_that_is_taken_is_an_error(stage):
+    with pytest.raises(OSError, match="in use"):
+        GrpcServer(stage, WireLimits()).listen(stage.grpc)
