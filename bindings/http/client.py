@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, Mapping
 
 import aiohttp
 from aiohttp import ClientResponse
@@ -30,7 +30,9 @@ class HttpClient:
         self._tls, self._reads_refusals = tls, reads_refusals
         self._session: aiohttp.ClientSession | None = None
 
-    async def request(self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None) -> ClientResponse:
+    async def request(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | AsyncIterable[bytes] | None
+    ) -> ClientResponse:
         """Send a request and wait for the response's headers. Redirects are followed within the origin only."""
         session = self._session or self._open()
         for _ in range(_MAX_REDIRECTS + 1):
