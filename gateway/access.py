@@ -105,7 +105,7 @@ class Policy:
         return caller
 
     def usable(self, caller: Caller) -> list[str]:
-        names = self.offers.keys() if caller.agents is None else caller.agents | self._public
+        names = self.offers.keys() if caller.agents is None else self.offers.keys() & (caller.agents | self._public)
         return sorted(name for name in names if self.offers[name].scopes.issubset(caller.scopes))
 
     def _only_agent(self, caller: Caller | None) -> str:

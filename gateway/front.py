@@ -15,7 +15,7 @@ from gateway.cards import Cards, Signer
 from gateway.engine import Engine
 from gateway.errors import A2AError, Reason, UnreachableError, invalid, unavailable
 from gateway.events import EventStream, encode
-from gateway.limits import CALLER_LIMITS, Meter
+from gateway.limits import CALLER_LIMITS, Meter, check_size
 from gateway.model import AgentCard, SendMessageRequest
 from gateway.observer import CANCELLED, OK, Audit, AuditRecord, Observation, Observer
 from gateway.operations import Operation
@@ -102,7 +102,7 @@ class Front:
             stream.check_at(0)
 
     async def call(self, call: Call, operation: Operation, decode: Callable[[], Any]) -> Any:
-        visit = _Visit(call, operation.value, self._observer and self._observer.begin(call, operation))
+        visit = _Visit(call, operation.value, self._observer.begin(call, operation) if self._observer else None)
         try:
             response = await self._serve(visit, operation, decode)
         except BaseException as error:
@@ -143,6 +143,7 @@ class Front:
             caller = await self._policy.authenticator.authenticate(call) or _STRANGER
             visit.caller = caller.id
             self._callers.take_request(caller.id, caller.limits)
+            call.counted = True
         except Exception as error:
             raise self._failed(visit, error) from None
         return caller
@@ -164,7 +165,8 @@ class Front:
             # Before the body is parsed, so that a flood is cheap to refuse.
             visit.caller = caller.id
             visit.tenant = call.tenant if call.tenant in policy.offers else ""
-            self._callers.take_request(caller.id, caller.limits)
+            if not call.counted:
+                self._callers.take_request(caller.id, caller.limits)
         else:
             policy.check_stranger(call)
         request = decode()
@@ -186,6 +188,7 @@ class Front:
             admitted = self._admitted(visit, caller, offer)
             if operation.streaming:
                 stream = await self._open(visit, caller, offer, partial(run, admitted, request))
+                visit.task = stream.task_id
                 stream.check_at(caller.valid_until if policy is self._policy else 0)
                 return stream
             response = await run(admitted, request)
@@ -221,6 +224,7 @@ class Front:
         request: SendMessageRequest,
     ) -> Any:
         _check_extensions(offer.tenant.agent.card, visit.call.extensions)
+        check_size(request.message, min(caller.limits.bytes_per_task, offer.limits.bytes_per_task))
         self._callers.check_tasks(caller.id, caller.limits)
         self._agents.check_tasks(visit.tenant, offer.limits)
         self._callers.sends[caller.id] += 1
@@ -262,7 +266,10 @@ class Front:
         policy = self._policy
         try:
             caller = await policy.authenticator.authenticate(visit.call)
-            caller = policy.authorize(policy.route(visit.call, visit.tenant, caller), caller)
+            # A removed agent serves its running tasks to their end, so its streams need only their credential.
+            if offer := policy.offers.get(visit.tenant):
+                caller = policy.authorize(offer, caller)
+            caller = caller or guest(CALLER_LIMITS, visit.tenant)
             if caller.id != visit.caller:
                 raise no_credential()
         except A2AError as error:

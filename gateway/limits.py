@@ -8,6 +8,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from gateway.errors import A2AError, Reason
+from gateway.events import encode
+from gateway.model import Message
 
 Count = Annotated[int, Meta(ge=1)]
 
@@ -35,6 +37,14 @@ CALLER_LIMITS = Limits(
     bytes_per_task=256 << 20,
 )
 AGENT_LIMITS = Limits(requests_per_second=100_000, running_tasks=50_000, open_streams=50_000).over(CALLER_LIMITS)
+
+
+def check_size(message: Message, limit: int) -> None:
+    """Refuse a message that alone is more than a task may hold. The engine stops a task that grows past its limit."""
+    # Requests are far smaller than the default, so most sends need not be measured.
+    if limit < CALLER_LIMITS.bytes_per_task and len(encode(message)) > limit:
+        text = f"The message is larger than the limit of {limit} bytes for a task"
+        raise A2AError(Reason.RATE_LIMITED, text, retry_after=1, metadata={"limit": "bytes_per_task"})
 
 
 class Tally(Counter[str]):
@@ -82,7 +92,7 @@ class Meter:
     def _refusal(self, limit: str, value: float, wait: float) -> A2AError:
         return A2AError(
             Reason.RATE_LIMITED,
-            f"This {self._whose}'s limit on {limit.replace('_', ' ')} ({value:g}) has been reached",
+            f"This {self._whose}'s limit on {limit.replace('_', ' ')} ({value:,.10g}) has been reached",
             retry_after=wait,
             metadata={"limit": limit, "of": self._whose},
         )

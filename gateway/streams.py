@@ -42,6 +42,10 @@ class HeldStream:
         return self._events.first_seq
 
     @property
+    def task_id(self) -> str:
+        return self._events.task_id
+
+    @property
     def finished(self) -> bool:
         return self._events.finished
 

@@ -1,6 +1,17 @@
 """The breadth and growth set. Each section fills one table and judges it."""
 
-from benchmarks.growth import agents, fanout, history, operations, pairings, sizes, startup, streams, webhooks
+from benchmarks.growth import (
+    agents,
+    fanout,
+    history,
+    isolation,
+    operations,
+    pairings,
+    sizes,
+    startup,
+    streams,
+    webhooks,
+)
 from benchmarks.growth.options import Section
 
 SECTIONS: dict[str, Section] = {
@@ -14,4 +25,5 @@ SECTIONS: dict[str, Section] = {
     "replica": fanout.measure_replica,
     "webhooks": webhooks.measure,
     "history": history.measure,
+    "isolation": isolation.measure,
 }

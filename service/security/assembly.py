@@ -3,9 +3,8 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from bindings.remote.hooks import Hooks, Tls
-
 from bindings.cards import decode_card
+from bindings.remote.hooks import Hooks, Tls
 from gateway.access import LocalUser, Offer, Policy, guest
 from gateway.agents import Tenant
 from gateway.callers import LOCAL, Authenticator, Caller
@@ -121,7 +120,7 @@ def agent_hooks(
     keys = [key for path in agent.card_keys for key in jose.read_keys(path)]
     return Hooks(
         credentials=AgentCredentials(name, agent, tokens, vault),
-        tls=own and Tls(tls.pem(own.ca), tls.pem(own.certificate), tls.pem(own.key), tls.client_context(own)),
+        tls=Tls(tls.pem(own.ca), tls.pem(own.certificate), tls.pem(own.key), tls.client_context(own)) if own else None,
         verify_card=(lambda body: card_signatures.verify(body, decode_card(body), keys)) if keys else None,
     )
 

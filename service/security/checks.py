@@ -75,7 +75,7 @@ def _issuers(issuers: Mapping[str, IssuerSettings]) -> Problems:
             yield (*place, "url"), "must have no fragment, and at most 300 characters"
         if client and (other := prefixes.setdefault(client.token_prefix, name)) != name:
             yield (*place, "introspection"), f"needs a token_prefix that tells its tokens from those of {other!r}"
-        for url in filter(None, (issuer.url, issuer.metadata_url, issuer.jwks_url, client and client.url)):
+        for url in filter(None, (issuer.url, issuer.metadata_url, issuer.jwks_url, client.url if client else None)):
             if url.startswith("http://") and not (issuer.allow_http or LOOPBACK.fullmatch(url.split("/")[2])):
                 yield place, f"uses {url}, where tokens could be read or forged; use https, or set allow_http"
         yield from _loads_ca((*place, "ca"), issuer.ca)

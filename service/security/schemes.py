@@ -36,7 +36,7 @@ class SchemeBook:
             # Without a description the scheme would be an empty object, which SDKs leave out of what is signed.
             mutual = model.MutualTlsSecurityScheme(description="A client certificate from the gateway's client CA")
             declared[_MUTUAL_TLS] = SecurityScheme(mtls_security_scheme=mutual)
-        return Schemes(declared, tuple(alternatives) if settings.card_requirements else ())
+        return Schemes(declared, tuple(alternatives))
 
 
 def _bearer(description: str, bearer_format: str = "") -> SecurityScheme:

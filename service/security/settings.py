@@ -151,7 +151,6 @@ class SecuritySettings(Section, frozen=True, kw_only=True):
     tls: ListenerTls | None = None
     signing: SigningSettings = SigningSettings()
     default_limits: DefaultLimits = DefaultLimits()
-    card_requirements: bool = True
     audit_log: Text = "stderr"
 
     @property

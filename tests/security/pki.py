@@ -1,6 +1,7 @@
 """Real certificates from a throwaway CA."""
 
 import ssl
+import uuid
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -35,9 +36,10 @@ class Authority:
         key = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name.from_rfc4514_string(f"CN={name},O=Tests")
         extensions = [x509.SubjectAlternativeName(alternatives)] if alternatives else []
+        file = uuid.uuid4().hex
         return {
-            "certificate": self._sign(name, subject, key, extensions, seconds),
-            "key": write_key(self._directory / f"{name}.key", key),
+            "certificate": self._sign(file, subject, key, extensions, seconds),
+            "key": write_key(self._directory / f"{file}.key", key),
         }
 
     def server(self) -> Files:

@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric import ed25519
 
 from gateway.vault import UnsealError
 from service.security import keyring
@@ -11,7 +12,10 @@ from service.security.keyring import Keyring
 from service.security.settings import SigningSettings
 from service.security.vault import AesVault
 from storage.pool import Pool
-from tests.harness import sql
+from tests.harness import cli, sql, wait_until
+from tests.security.pki import write_key
+from tests.security.test_cards import verify_with_sdk
+from tests.security.wire import Wire
 
 
 @pytest.fixture
@@ -105,3 +109,30 @@ async def test_the_secret_rotates_and_the_old_one_can_then_be_dropped(replica):
     assert (latest.kid, vault.open(sealed, b"")) == (ring.kid, b"push config")
     with pytest.raises(UnsealError):
         await replica("one")
+
+
+async def test_an_operator_changes_keys_and_the_audit_log_on_a_running_gateway(start_gateway, backend, tmp_path):
+    gateway = start_gateway({"agents": {"shop": backend.url}, "audit_log": "off"})
+    async with Wire(gateway) as wire:
+
+        async def verified_algorithms():
+            _, jwks = await wire.get("/.well-known/jwks.json")
+            verify_with_sdk((await wire.card("shop"))[1], jwks)
+            return [key["alg"] for key in jwks["keys"]]
+
+        assert await verified_algorithms() == ["ES256"]
+        await wire.send("shop", {})
+        own = write_key(tmp_path / "own.pem", ed25519.Ed25519PrivateKey.generate())
+        audit = tmp_path / "audit.log"
+        gateway.reload({"signing": {"keys": [own]}, "audit_log": str(audit)})
+        assert await verified_algorithms() == ["EdDSA"]
+
+        task = (await wire.send("shop", {})).value.task
+        assert json.loads(wait_until(lambda: audit.exists() and audit.read_text()))["task"] == task.id
+        assert not gateway.records("audit")
+        gateway.reload({"signing": {"cards": False}})
+        assert "signatures" not in (await wire.card("shop"))[1]
+
+    rotated = cli("rotate-key", "--revoke", "--config", gateway.config_path)
+    assert rotated.returncode == 0, rotated.stderr
+    assert [row["kid"] for row in sql(gateway.database, "SELECT kid FROM signing_keys")] == ["signing/00000002"]
