@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import asyncpg
 from msgspec.structs import replace
@@ -43,8 +43,6 @@ class Database:
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, A2AError, MigrationError) as error:
             dsns = [dsn for dsn in (self.dsn, self.direct_dsn) if dsn]
             reason = "it did not answer in time" if isinstance(error, TimeoutError) else str(error)
-            for password in filter(None, (urlsplit(dsn).password for dsn in dsns)):
-                reason = reason.replace(f":{password}@", ":***@").replace(f":{unquote(password)}@", ":***@")
             raise StartError(f"Cannot use the database at {' and '.join(map(_place, dsns))}: {reason}") from None
 
 

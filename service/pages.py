@@ -9,21 +9,22 @@ from bindings.http.calls import call_from
 from bindings.http.replies import error_response
 from gateway.access import no_credential
 from gateway.errors import A2AError, Reason
-from service import metrics
+from service import docs_page, metrics
 from service.parts import Parts
 
 
 def app(parts: Parts) -> FastAPI:
     pages = FastAPI(openapi_url=None, redirect_slashes=False)
     pages.add_exception_handler(A2AError, _refuse)
-    # Each has `add_routes(app, parts)`.
-    for add_routes in (_operations,):
+    pages.add_exception_handler(404, _refuse)
+    for add_routes in (_operations, docs_page.add_routes):
         add_routes(pages, parts)
     return pages
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
-    assert isinstance(error, A2AError)
+async def _refuse(request: Request, error: Exception) -> Response:
+    if not isinstance(error, A2AError):
+        error = A2AError(Reason.METHOD_NOT_FOUND, f"Nothing is served at {request.scope['path']}")
     return error_response(error)
 
 

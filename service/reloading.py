@@ -59,7 +59,7 @@ class Reloader:
 
     async def _reload(self, text: bytes | None, apply: Callable[[Config], Awaitable[None]]) -> None:
         try:
-            config = _possible(self.config, await asyncio.to_thread(self._source.load, text))
+            config = applicable(self.config, await asyncio.to_thread(self._source.load, text))
             await apply(config)
         except Exception as error:
             self.outcomes["refused"] += 1
@@ -74,7 +74,7 @@ class Reloader:
             self.outcomes["applied"] += 1
 
 
-def _possible(running: Config, wanted: Config) -> Config:
+def applicable(running: Config, wanted: Config) -> Config:
     """The wanted config, except for the keys that need a restart."""
     service, held = _hold(running.service, wanted.service)
     security, also_held = _hold(running.security, wanted.security)

@@ -58,6 +58,8 @@ def _scalar_reader(kind: Any, key: str) -> Callable[[str], Any]:
         return units.size if "bytes" in key else units.integer
     if "_per_" in key or key in ("temperature", "top_p"):
         return units.number
+    if key == "retention":  # to take `30` for seconds would delete a month's tasks
+        return units.explicit_seconds
     return units.days if key.endswith("_days") else units.seconds
 
 

@@ -12,18 +12,24 @@ from service.security import checks
 
 Problems = Iterator[tuple[KeyPath, str]]
 
+# Stricter than asyncpg, whose error for a URL that it misreads would quote a piece of the password.
+_HOST = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:[0-9]{1,5})?"
+_DATABASE_URL = re.compile(rf"\w+://([^/?#@\[\]\s]*@)?{_HOST}(,{_HOST})*(/[^@?#]*)?(\?[^#]*)?")
+
 
 def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Problems:
     """`faulty` are the keys that could not be read. They now hold defaults, and nothing is said of those."""
-    found = list(_storage(config))
+    found = list(_storage(config, faulty))
     if serving:
-        found += [*_agents(config), *_addresses(config.service)]
+        found += _addresses(config.service, faulty)
         if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
             loopback = all(address.loopback for address in _listeners(config.service).values())
         else:
             loopback = True  # callers were meant, so their absence is not the problem
         found += checks.problems(config.security, {n: agent.security for n, agent in config.agents.items()}, loopback)
-    return ((path, message) for path, message in found if _sound(path, faulty))
+    yield from ((path, message) for path, message in found if _sound(path, faulty))
+    if serving and (config.agents or _sound(("agents",), faulty)):
+        yield from _agents(config)
 
 
 def _sound(path: KeyPath, faulty: Sequence[KeyPath]) -> bool:
@@ -38,12 +44,15 @@ def _sound(path: KeyPath, faulty: Sequence[KeyPath]) -> bool:
     return True
 
 
-def _storage(config: Config) -> Problems:
+def _storage(config: Config, faulty: Sequence[KeyPath]) -> Problems:
     service = config.service
-    if service.database and not config.security.secret_key:
-        yield ("secret_key",), "is required with `database`; make one with `openssl rand -base64 32` and keep it"
-    if service.database_direct and not service.database:
-        yield ("database",), "is required with `database_direct`"
+    for key, url in (("database", service.database), ("database_direct", service.database_direct)):
+        if url and not _DATABASE_URL.fullmatch(url):
+            yield (key,), "is not a valid URL; in a password, write / as %2F, ? as %3F, # as %23 and @ as %40"
+    if service.database and not config.security.secret_key and _sound(("secret_key",), faulty):
+        yield ("database",), "needs `secret_key` beside it; make one with `openssl rand -base64 32` and keep it"
+    if service.database_direct and not service.database and _sound(("database",), faulty):
+        yield ("database_direct",), "needs `database` beside it"
 
 
 def _agents(config: Config) -> Problems:
@@ -72,7 +81,7 @@ def _address_problem(text: str) -> str:
     return ""
 
 
-def _addresses(service: ServiceSettings) -> Problems:
+def _addresses(service: ServiceSettings, faulty: Sequence[KeyPath]) -> Problems:
     listeners = _listeners(service)
     for key in {"http", "grpc"} - listeners.keys():
         yield ("listen", key), _address_problem(getattr(service.listen, key))
@@ -82,8 +91,8 @@ def _addresses(service: ServiceSettings) -> Problems:
     if service.public_url:
         if not _is_base_url(service.public_url):
             yield ("public_url",), "must be a host with an optional port and path, and no user, query or fragment"
-    elif not all(address.loopback for address in listeners.values()):
-        yield ("public_url",), "is required when `listen` is not on loopback: it is the address that cards advertise"
+    elif not all(address.loopback for address in listeners.values()) and _sound(("public_url",), faulty):
+        yield ("listen",), "is not loopback, so `public_url` must say which address cards advertise"
     if service.public_grpc and not re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}", service.public_grpc):
         yield ("public_grpc",), "must be host:port with no scheme, such as agents.example.com:443"
 

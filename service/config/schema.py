@@ -13,7 +13,8 @@ _WITH_UNIT = {"type": "string", "pattern": r"^[0-9]|\$\{"}
 
 
 def schema() -> dict[str, Any]:
-    sections = [ServiceSettings, SecuritySettings, Delivery, AgentSecurity, *(t.settings for t in AGENT_TYPES.values())]
+    sections: list[type[msgspec.Struct]] = [ServiceSettings, SecuritySettings, Delivery, AgentSecurity]
+    sections += (kind.settings for kind in AGENT_TYPES.values())
     _, definitions = msgspec.json.schema_components(sections)
     definitions = {name: _as_written(definition) for name, definition in definitions.items()}
     service, security, delivery, access, *types = (definitions.pop(section.__name__) for section in sections)

@@ -38,6 +38,12 @@ def seconds(text: str) -> float:
     return number(text, "a duration such as 500ms, 30s, 5m, 12h or 30d")
 
 
+def explicit_seconds(text: str) -> float:
+    if not _SPAN.match(text):
+        raise ValueError("needs a unit, as in 12h or 30d")
+    return seconds(text)
+
+
 def days(text: str) -> float:
     return seconds(text) / _SECONDS["d"] if _SPAN.match(text) else number(text, "a number of days")
 
