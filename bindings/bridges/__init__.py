@@ -1,0 +1,1 @@
+"""Services that do not speak A2A, as agents."""

@@ -1,0 +1,108 @@
+"""The door to the MCP server: who is calling is settled here, before the `mcp` package sees the request."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple, Protocol
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from bindings.errors import presentable
+from bindings.http.calls import call_from, read_json
+from bindings.http.replies import error_response, refuse_method
+from bindings.limits import WireLimits
+from bindings.mcp.settings import McpSettings
+from gateway.access import no_credential
+from gateway.callers import Caller
+from gateway.calls import Call, Handler
+from gateway.errors import Reason
+from gateway.model import AgentCard
+
+VISIT = "a2a_gateway.visit"  # its key in the scope
+
+
+class Directory(Handler, Protocol):
+    """A handler that can also say which agents a caller may use."""
+
+    async def identify(self, call: Call) -> Caller: ...
+
+    def usable(self, caller: Caller) -> list[str]: ...
+
+    def card_for(self, caller: Caller, name: str) -> AgentCard | None: ...
+
+
+class Visit(NamedTuple):
+    front: Directory
+    call: Call
+    caller: Caller
+    wait: float
+
+
+class Apps(NamedTuple):
+    """Only a stream can carry progress, but the official client takes no event over 1 MiB. So others get plain JSON."""
+
+    plain: ASGIApp
+    streaming: ASGIApp
+
+
+class McpEndpoint:
+    """An ASGI app. `settings` and `metadata_url` are asked each time, since a reload may change them."""
+
+    def __init__(
+        self, front: Directory, limits: WireLimits, settings: Callable[[], McpSettings], metadata_url: Callable[[], str]
+    ) -> None:
+        self._front, self._limits = front, limits
+        self._settings, self._metadata_url = settings, metadata_url
+        self._serving: asyncio.Task[None] | None = None
+        self._apps: asyncio.Future[Apps] = asyncio.get_running_loop().create_future()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        call = call_from(scope, "MCP")
+        try:
+            caller = await self._front.identify(call)
+            if caller.anonymous and not self._front.usable(caller):
+                raise no_credential()
+            if scope["method"] != "POST":
+                await refuse_method(send, scope["method"], ["POST"])
+                return
+            body = await read_json(call, receive, self._limits)
+            apps = await self._loaded()
+        except Exception as failure:
+            error = presentable(failure)
+            if error.reason is Reason.UNAUTHENTICATED and error.challenge and (url := self._metadata_url()):
+                error.challenge += f', resource_metadata="{url}"'
+            await error_response(error)(scope, receive, send)
+            return
+        scope[VISIT] = Visit(self._front, call, caller, self._settings().wait)
+        app = apps.streaming if b'"progressToken"' in body else apps.plain
+        await app(scope, _replaying(body, receive), send)
+
+    def close(self) -> None:
+        if self._serving:
+            self._serving.cancel()
+
+    async def _loaded(self) -> Apps:
+        if self._serving is None:
+            self._serving = asyncio.create_task(self._serve(), context=contextvars.Context())
+        if not self._apps.done():
+            await asyncio.wait([self._apps, self._serving], return_when=asyncio.FIRST_COMPLETED)
+        if self._serving.done():
+            self._serving.result()
+        return self._apps.result()
+
+    async def _serve(self) -> None:
+        # The import takes about a second, for which other requests and the lease's heartbeat cannot wait.
+        server = await asyncio.to_thread(import_module, "bindings.mcp.server")
+        async with server.running(self._limits) as apps:
+            self._apps.set_result(apps)
+            await asyncio.Event().wait()
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    unread = [body]
+
+    async def replay() -> Message:
+        return {"type": "http.request", "body": unread.pop()} if unread else await receive()
+
+    return replay

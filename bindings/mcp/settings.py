@@ -1,0 +1,11 @@
+"""What the operator says about the MCP server."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class McpSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The MCP server at /-/mcp."""
+
+    wait: Annotated[float, Meta(gt=0)] = 25  # seconds that a tool call waits for its task, before it returns the id
