@@ -1,9 +1,13 @@
 """Writing a task's events to a client as server-sent events, a batch at a time."""
 
-from collections.abc import AsyncIterator, Callable
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Self
 
 from sse_starlette.sse import AppStatus, EventSourceResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from bindings.dialect import Dialect
 from bindings.errors import presentable
@@ -16,6 +20,8 @@ from gateway.events import Event, EventStream
 AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
 _EVENT_STREAM = b"text/event-stream; charset=utf-8"
+_HEADERS = ((b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"))  # the second stops nginx from buffering
+_YOUTH_SECONDS = 0.25
 
 # These are legal inside JSON strings, but clients that split lines as Python's `str.splitlines` does break on them.
 _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
@@ -24,7 +30,7 @@ _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character 
 class EventWriter:
     """One streaming reply. Each event's data is its body in the dialect, between `before` and `after`."""
 
-    __slots__ = ("_after", "_before", "_dialect", "_failure", "_stream")
+    __slots__ = ("_after", "_before", "_dialect", "_ended", "_failure", "_stream")
 
     def __init__(
         self,
@@ -36,39 +42,53 @@ class EventWriter:
     ) -> None:
         self._stream, self._dialect, self._failure = stream, dialect, failure
         self._before, self._after = before, after
+        self._ended = False
 
     async def write(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
         """Write the whole stream, and close it. Raises only while an ordinary error reply can still be sent."""
-        stream = self._stream
         try:
             # A resumed stream may have nothing to say for a long time, and its client is waiting for the headers.
-            ready = "last-event-id" not in call.headers
-            first = self._frame(await stream.read()) if ready else b""
-            headers = activation_headers(call)
-            if ready and stream.finished:
-                await reply(send, 200, _EVENT_STREAM, first, [(b"cache-control", b"no-store"), *headers])
-            else:
+            frames = b"" if "last-event-id" in call.headers else await self._read()
+            headers = [*_HEADERS, *activation_headers(call)]
+            if self._ended:
+                await reply(send, 200, _EVENT_STREAM, frames, headers)
+                return
+            headers.append((b"content-type", _EVENT_STREAM))
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.body", "body": frames, "more_body": True})
+            del frames
+            await self._write_while_young(send)
+            if not self._ended:
                 # No `send_timeout`: the connection cuts off a stalled reader, without a timer for each write.
-                response = EventSourceResponse(self._frames(first), sep="\n")
-                response.raw_headers += headers
-                await response(scope, receive, send)
+                await EventSourceResponse(self, sep="\n")(scope, receive, partial(_send_body, send))
         finally:
-            stream.close()
+            self._stream.close()
 
-    async def _frames(self, frames: bytes) -> AsyncIterator[bytes]:
-        stream = self._stream
+    async def _write_while_young(self, send: Send) -> None:
+        """Pings and watching for a disconnect take four tasks, which cost more than all else in a short stream."""
+        deadline = asyncio.get_running_loop().time() + _YOUTH_SECONDS
+        with suppress(TimeoutError):
+            while not self._ended:
+                async with asyncio.timeout_at(deadline):
+                    frames = await anext(self)
+                await send({"type": "http.response.body", "body": frames, "more_body": not self._ended})
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if self._ended:
+            raise StopAsyncIteration
         try:
-            if frames:
-                yield frames
-            while events := await stream.read():
-                frames = self._frame(events)
-                del events  # a quiet stream must not keep its last batch alive
-                yield frames
-                frames = b""
-                if stream.finished:
-                    return
+            return await self._read()
         except Exception as error:
-            yield _escaped(self._failure(presentable(error)))
+            self._ended = True
+            return _escaped(self._failure(presentable(error)))
+
+    async def _read(self) -> bytes:
+        events = await self._stream.read()
+        self._ended = self._stream.finished or not events
+        return self._frame(events) if events else b""
 
     def _frame(self, events: list[Event]) -> bytes:
         before, after = self._before, self._after
@@ -80,6 +100,11 @@ class EventWriter:
             for event, body in zip(events, bodies, strict=True)
         ]
         return _escaped(b"".join(frames))
+
+
+async def _send_body(send: Send, message: Message) -> None:
+    if message["type"] != "http.response.start":  # the headers have gone already
+        await send(message)
 
 
 def _escaped(frames: bytes) -> bytes:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from bindings.codec.replies import ArtifactPositions
 from bindings.limits import WireLimits
 from bindings.link import Answer, MisdirectedError
-from bindings.refusals import CredentialsRefusedError, unreadable
+from bindings.refusals import CredentialsRefusedError
 from bindings.remote.dialer import Dialer
 from bindings.remote.hooks import Hooks
 from bindings.remote.replica import REACH_SECONDS, Line, Replica, ReplicaStatus
@@ -158,10 +158,7 @@ class A2AAgent:
             batch, rest = answer.value, answer.rest
             if not isinstance(batch, list):
                 batch = [StreamResponse(task=batch.task, message=batch.message)]
-            if operation is not Operation.SUBSCRIBE_TO_TASK:
-                errand.activated = answer.activated
-                if not batch:
-                    raise unreadable("its stream ended before any event")
+            errand.activated = answer.activated
             del answer, request  # a stream may stay open for days
             assign_id = ArtifactPositions().assign
             while batch:

@@ -54,7 +54,6 @@ async def hang(request, body):
         (result(None), Reason.INVALID_AGENT_RESPONSE),
         (result({}), Reason.INVALID_AGENT_RESPONSE),
         (answer(b"[" * 5000), Reason.INVALID_AGENT_RESPONSE),
-        (events(), Reason.INVALID_AGENT_RESPONSE),
         (events(b"data: {nonsense}\n\n"), Reason.INVALID_AGENT_RESPONSE),
         (events(b'data: {"result":{"ta'), BrokenOffError),
     ],
@@ -83,6 +82,11 @@ async def test_each_failure_is_told_apart_and_sent_once(quirky, dial, route, out
 async def test_a_reply_is_read_however_it_is_framed(quirky, dial, route, stream):
     quirky.routes["/"] = route
     assert [event.task.id for event in await send(dial(quirky.url), stream=stream)] == ["t1"]
+
+
+async def test_a_stream_with_no_event_yields_no_batch(quirky, dial):
+    quirky.routes["/"] = events(b": nothing\n\n")
+    assert [batch async for batch in dial(quirky.url).send(errand(), request(), stream=True)] == []
 
 
 async def test_an_event_of_many_megabytes_arrives_whole(quirky, dial):

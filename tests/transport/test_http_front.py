@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from sse_starlette import EventSourceResponse
 
 from bindings.cards import decode_card
 from gateway.errors import A2AError, Reason
@@ -224,6 +225,18 @@ async def test_events_are_numbered_single_lines_that_no_client_can_split(stage, 
     number, data, blank = (await response.content.read()).decode().splitlines()
     assert (number, blank) == ("id: 2", "")
     assert json.loads(data.removeprefix("data: "))["artifactUpdate"]["artifact"]["parts"] == [{"text": text}]
+
+
+async def test_a_quiet_stream_is_pinged_and_then_goes_on_to_its_error(stage, http, monkeypatch):
+    monkeypatch.setattr(EventSourceResponse, "DEFAULT_PING_INTERVAL", 0.01)
+    stage.events.put(task_event())
+    response = await http.post("/", json=rpc("SubscribeToTask"))
+    await response.content.readuntil(b"\n\n: ping")
+    stage.events.put(chunk_event(2, "x"))
+    stage.events.abort(A2AError(Reason.UNAVAILABLE, "draining"))
+    lines = [line for line in (await response.content.read()).split(b"\n")[1:] if line and not line.startswith(b":")]
+    assert lines[0] == b"id: 2"
+    assert [json.loads(line[6:]).get("error", {}).get("message") for line in lines[1:]] == [None, "draining"]
 
 
 async def test_a_direct_message_has_no_number_and_needs_no_open_stream(stage, http):
