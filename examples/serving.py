@@ -1,5 +1,6 @@
 """The SDK's usual set-up: one executor behind JSON-RPC, with its tasks in memory."""
 
+import os
 import sys
 
 import uvicorn
@@ -34,4 +35,5 @@ def serve(executor: AgentExecutor, name: str, skill: AgentSkill, *, streaming: b
     )
     handler = DefaultRequestHandler(executor, InMemoryTaskStore(), card)
     app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
-    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning", timeout_graceful_shutdown=1)
+    host = os.environ.get("EXAMPLE_HOST", "127.0.0.1")  # in a container, 0.0.0.0
+    uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=1)
