@@ -3,7 +3,7 @@
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bindings.dialects import dialects
-from bindings.http.cards import CardServer
+from bindings.http.cards import VARIANTS, CardServer
 from bindings.http.replies import error_response, refuse_method
 from bindings.jsonrpc.server import JsonRpcServer
 from bindings.limits import WireLimits
@@ -35,8 +35,8 @@ class ProtocolApp:
 
         segments = segments_of(scope["raw_path"])
         tenant = segments.pop(0) if segments and segments[0] not in self._not_tenants else ""
-        if segments in _CARD_PATHS:
-            await self._cards.serve(tenant, scope, receive, send)
+        if segments[-2:] in _CARD_PATHS and VARIANTS.issuperset(segments[:-2]):
+            await self._cards.serve(tenant, segments[:-2], scope, receive, send)
         elif segments:
             await self._route(segments, tenant, scope, receive, send)
         elif scope["method"] == "POST":

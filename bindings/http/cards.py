@@ -13,9 +13,14 @@ from bindings.cards import RequirementsShape, encode_card
 from bindings.errors import presentable
 from bindings.http.calls import call_from, query_parameter
 from bindings.http.replies import JSON_TYPE, error_response, refuse_method, reply
+from bindings.parameters import CURRENT
 from gateway.calls import Call, Handler
 from gateway.errors import A2AError, Reason, invalid
 from gateway.model import AgentCard
+
+# Path segments between the tenant and the card. Some clients take only a base URL, and Google's ADK drops a query.
+_ONLY_JSONRPC = "jsonrpc"
+VARIANTS = frozenset({_ONLY_JSONRPC, CURRENT})
 
 _MAX_AGE = 300
 _MAX_CACHED = 4096
@@ -32,15 +37,17 @@ class _Encoded(NamedTuple):
 class CardServer:
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
-        self._encoded: dict[tuple[int, str], _Encoded] = {}
+        self._encoded: dict[tuple[int, str | None], _Encoded] = {}
 
-    async def serve(self, tenant: str, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(self, tenant: str, variants: list[str], scope: Scope, receive: Receive, send: Send) -> None:
         if scope["method"] not in ("GET", "HEAD"):
             await refuse_method(send, scope["method"], ["GET", "HEAD"])
             return
         call = call_from(scope, tenant=tenant)
         try:
-            encoded = self._encode(await self._handler.card(call, query_parameter(scope, "binding")), _shape(scope))
+            binding = "JSONRPC" if _ONLY_JSONRPC in variants else query_parameter(scope, "binding")
+            card = await self._handler.card(call, binding)
+            encoded = self._encode(card, None if CURRENT in variants else _shape(scope))
         except Exception as error:
             await error_response(_explained(presentable(error), tenant))(scope, receive, send)
             return
@@ -58,12 +65,13 @@ class CardServer:
         await send({"type": "http.response.start", "status": 304, "headers": headers})
         await send({"type": "http.response.body"})
 
-    def _encode(self, card: AgentCard, shape: RequirementsShape) -> _Encoded:
+    def _encode(self, card: AgentCard, shape: RequirementsShape | None) -> _Encoded:
+        """With no shape, the card is exactly the proto's, without the members that 0.3 clients read."""
         key = id(card), shape
         if (encoded := self._encoded.get(key)) is None:
             if len(self._encoded) >= _MAX_CACHED:
                 del self._encoded[next(iter(self._encoded))]
-            body = encode_card(card, shape)
+            body = encode_card(card, shape) if shape else encode(card)
             encoded = self._encoded[key] = _Encoded(card, body, _tag(card), formatdate(time.time(), usegmt=True))
         return encoded
 

@@ -281,6 +281,15 @@ async def test_a_cards_tag_changes_with_its_key_but_not_with_each_signing(stage,
     assert tags[0] == tags[1] != tags[2]
 
 
+async def test_a_cards_variants_can_be_asked_for_by_path(stage, http):
+    hybrid = await (await http.get("/billing/jsonrpc/.well-known/agent-card.json")).json()
+    strict = await (await http.get("/billing/1.0/.well-known/agent-card.json")).json()
+    assert [(call.tenant, binding) for call, _, binding in stage.seen] == [("billing", "JSONRPC"), ("billing", "")]
+    assert ("url" in hybrid, "url" in strict) == (True, False)
+    assert strict["supportedInterfaces"] == hybrid["supportedInterfaces"]
+    assert (await http.get("/billing/other/.well-known/agent-card.json")).status == 404
+
+
 async def test_a_card_has_the_shape_of_requirements_that_is_asked_for(stage, http):
     stage.public_card = decode_card(b'{"name":"Guarded","security":[{"key":["read"]}]}')
     path = "/.well-known/agent-card.json"
