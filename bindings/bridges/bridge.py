@@ -12,7 +12,7 @@ from aiohttp import ClientResponse
 
 from bindings.bridges.health import Health
 from bindings.bridges.settings import BridgeSettings
-from bindings.http.client import let_go, read_all
+from bindings.http.client import HttpClient, let_go, read_all
 from bindings.limits import WireLimits
 from bindings.refusals import reason_of_status, refusal
 from bindings.remote.dialer import Dialer
@@ -61,7 +61,9 @@ class Bridge(ABC):
         self.card = settings.agent_card(name)
         self._protocol, self._url, self._limits = settings.protocol, settings.endpoint, limits
         self._dialer = Dialer(name, settings.connection, limits, hooks)
-        self._health = Health(name, self._url, hooks.tls.context if hooks.tls else None)
+        tls = hooks.tls.context if hooks.tls else None
+        self._dialer.http = HttpClient(tls, reads_refusals=True)  # a 429 fails the task, like any other failing status
+        self._health = Health(name, self._url, tls)
         self._busy = 0
 
     @abstractmethod
@@ -139,7 +141,7 @@ class Bridge(ABC):
         async def attempt() -> ClientResponse:
             headers.update(await dialer.headers(errand))
             try:
-                return await dialer.http.request("POST", self._url, post.headers | headers, post, any_status=True)
+                return await dialer.http.request("POST", self._url, post.headers | headers, post)
             except UnreachableError as error:
                 self._health.failed(str(error))
                 raise
