@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from bindings.bridges.http import HttpAgent, HttpAgentSettings
+from bindings.bridges.openai import OpenAiAgent, OpenAiAgentSettings
 from bindings.limits import WireLimits
 from bindings.remote.agent import A2AAgent
 from bindings.remote.hooks import Hooks
@@ -29,5 +31,7 @@ class AgentType(NamedTuple):
 
 AGENT_TYPES = {
     "a2a": AgentType(A2AAgentSettings, A2AAgent),
+    "openai": AgentType(OpenAiAgentSettings, OpenAiAgent),
+    "http": AgentType(HttpAgentSettings, HttpAgent),
 }
 DEFAULT_TYPE = "a2a"

@@ -8,11 +8,12 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from service import commands
+from service.client import commands as client_commands
 from service.errors import StartError
 
 # Each has `register(subcommands)`, and gives every parser a `run(arguments) -> exit status` with `set_defaults`.
 # They import what they need inside `run`, so that one command does not pay for another's libraries.
-COMMAND_MODULES = (commands,)
+COMMAND_MODULES = (commands, client_commands)
 
 
 def parser() -> argparse.ArgumentParser:

@@ -93,7 +93,11 @@ def check(arguments: argparse.Namespace) -> int:
     Names every problem with its line. Exits with 1 if there is one, or if --probe cannot use an agent.
     """
     config = source_of(arguments).load()
-    counts = {"agent": len(config.agents), "caller": len(config.security.callers), "issuer": len(config.security.issuers)}
+    counts = {
+        "agent": len(config.agents),
+        "caller": len(config.security.callers),
+        "issuer": len(config.security.issuers),
+    }
     summary = ", ".join(f"{count} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
     print(f"The config is valid: {summary}.", flush=True)
     if not arguments.probe:

@@ -9,7 +9,8 @@ from bindings.http.calls import call_from
 from bindings.http.replies import error_response
 from gateway.access import no_credential
 from gateway.errors import A2AError, Reason
-from service import docs_page, metrics
+from service import catalog, docs_page, mcp, metrics
+from service.console import routes as console
 from service.parts import Parts
 
 
@@ -17,7 +18,7 @@ def app(parts: Parts) -> FastAPI:
     pages = FastAPI(openapi_url=None, redirect_slashes=False)
     pages.add_exception_handler(A2AError, _refuse)
     pages.add_exception_handler(404, _refuse)
-    for add_routes in (_operations, docs_page.add_routes):
+    for add_routes in (_operations, docs_page.add_routes, catalog.add_routes, console.add_routes, mcp.add_routes):
         add_routes(pages, parts)
     return pages
 

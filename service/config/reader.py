@@ -19,6 +19,7 @@ from service.config.tree import Node
 FAILED: Any = object()
 
 _SHAPES = {dict: "a mapping of keys to values", list: "a list", str: "a single value"}
+_CARD_VERSIONS = (("card", "version"), ("card", "protocolVersion"))  # text, even when written as 1.0
 _BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
 
 
@@ -56,7 +57,7 @@ def _scalar_reader(kind: Any, key: str) -> Callable[[str], Any]:
         return units.boolean
     if kind is int:
         return units.size if "bytes" in key else units.integer
-    if "_per_" in key or key in ("temperature", "top_p"):
+    if "_per_" in key:
         return units.number
     if key == "retention":  # to take `30` for seconds would delete a month's tasks
         return units.explicit_seconds
@@ -178,6 +179,8 @@ class Reader:
     def _json(self, node: Node, path: KeyPath) -> Any:
         if isinstance(node.value, dict | list):
             return self._collection(node, path, type(node.value))
+        if path[-2:] in _CARD_VERSIONS:
+            return node.value
         if node.plain and isinstance(typed := yaml.safe_load(str(node.value)), bool | int | float):
             return typed
         return node.value

@@ -57,6 +57,8 @@ def _as_written(schema: dict[str, Any]) -> dict[str, Any]:
     kind = schema.get("type")
     if kind in ("integer", "number"):
         other = _WITH_UNIT
+    elif kind == "string" and schema.keys() <= {"type", "default", "minLength"}:
+        return schema | {"type": ["string", "number"]}  # as in `http: 8080`
     elif kind == "boolean" or "enum" in schema or "pattern" in schema:
         other = _VARIABLE
     elif kind == "array" and "items" in schema:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from bindings.limits import WireLimits
+from bindings.mcp.settings import McpSettings
 from bindings.webhooks.settings import WebhookSettings
 from service.security.settings import AgentSecurity, Seconds, Section, SecuritySettings, Text, Url, several
 
@@ -49,6 +50,7 @@ class ServiceSettings(Section, frozen=True, kw_only=True):
     retention: Seconds | None = None
     webhooks: WebhookSettings = WebhookSettings()
     wire: WireLimits = WireLimits()
+    mcp: McpSettings = McpSettings()
     metrics: MetricsSettings = MetricsSettings()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"

@@ -219,8 +219,9 @@ def test_text_is_not_reinterpreted_by_yaml(load):
 
 
 def test_an_inline_card_keeps_its_json_types(load):
-    card = "{name: A, version: '2', capabilities: {streaming: true, extensions: [{uri: u, params: {n: 5, s: '5'}}]}}"
+    card = "{name: A, version: 2.10, capabilities: {streaming: true, extensions: [{uri: u, params: {n: 5, s: '5'}}]}}"
     read = load(f"agents: {{a: {{url: 'http://a', card: {card}}}}}").agents["a"].connection.card
+    assert read["version"] == "2.10"
     assert read["capabilities"] == {"streaming": True, "extensions": [{"uri": "u", "params": {"n": 5, "s": "5"}}]}
 
 
