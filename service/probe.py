@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from service.agent_types import AGENT_TYPES
+from service.client.terminal import harmless
 from service.config.settings import Config
 from service.security.assembly import agent_hooks
 
@@ -19,7 +20,7 @@ def report(config: Config) -> bool:
         logging.disable(logging.NOTSET)
     for _, lines in findings:
         for line in lines:
-            print("".join(each if each.isprintable() else " " for each in line))  # much of it is the agent's own text
+            print(harmless(line))
     return all(usable for usable, _ in findings)
 
 

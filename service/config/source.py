@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from service.agent_types import AGENT_TYPES, DEFAULT_TYPE
 from service.config import rules
@@ -18,6 +18,7 @@ from service.security.settings import AgentSecurity, SecuritySettings
 log = logging.getLogger(__name__)
 
 PREFIX = "A2A_GATEWAY_"
+_TYPE_NAMES: Any = Literal[tuple(AGENT_TYPES)]
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,8 @@ def _agent(reader: Reader, name: str, node: Node) -> AgentConfig:
     if node.broken or isinstance(node.value, str | list):
         node = Node({"url": node}, node.place)
     named = reader.entries(node, path).get("type")
-    kind = reader.value(named, (*path, "type"), str) if named else DEFAULT_TYPE
-    if kind not in AGENT_TYPES:
-        if named and kind is not FAILED:
-            reader.fail(named, (*path, "type"), f"must be one of {', '.join(AGENT_TYPES)}")
+    kind = reader.value(named, (*path, "type"), _TYPE_NAMES) if named else DEFAULT_TYPE
+    if kind is FAILED:
         return AgentConfig(DEFAULT_TYPE, FAILED, Delivery(), AgentSecurity())
     sections = reader.sections(node, path, AGENT_TYPES[kind].settings, Delivery, AgentSecurity, also=["type"])
     return AgentConfig(kind, *sections)

@@ -21,6 +21,7 @@ _HINTS = {
     "${": "quote a value that has ${...} in it when it stands inside { } or [ ]",
     "*": 'write "*" with its quotes',
     "\t": "indent with spaces, not tabs",
+    "\xa0": "replace the non-breaking space near here with a plain one",
 }
 
 
@@ -61,7 +62,7 @@ def parse(text: bytes, source: str, variables: Mapping[str, str], problems: list
         message = f"not valid YAML: {error.problem}"
         if error.context and error.context_mark:
             message += f", {error.context} that begins on line {error.context_mark.line + 1}"
-        culprit = b"".join(text.splitlines()[line : line + 1]).decode(errors="replace")
+        culprit = b"".join(text.splitlines()[max(line - 1, 0) : line + 1]).decode(errors="replace")
         message += "".join(f"; {hint}" for sign, hint in _HINTS.items() if sign in culprit)
         raise ConfigError([Problem(builder.place(line), (), message)]) from None
     except yaml.reader.ReaderError as error:

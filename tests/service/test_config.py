@@ -138,6 +138,7 @@ def test_every_problem_is_reported_at_once_and_only_once(problems):
         ("agents:\n  a:\n    headers: {A: ${B}}\n", "3: not valid YAML.*quote a value"),
         (AGENT + "callers:\n  c:\n    agents: *\n", '4: not valid YAML.*write "\\*" with its quotes'),
         (AGENT.encode() + b"# caf\xe9\n", "2: not UTF-8"),
+        ("listen:\n  http:\xa08080\n  grpc: 1\n", "not valid YAML.*non-breaking space"),
         (AGENT + "---\nworkers: 2\n", "2: not valid YAML"),
         ("agents: &loop {a: *loop}\n", "does an alias refer to itself"),
         ("agents: [http://a]\n", "1: agents: must be a mapping"),
