@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 from collections.abc import Callable
 from importlib import import_module
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -86,7 +86,8 @@ class McpEndpoint:
         if self._serving is None:
             self._serving = asyncio.create_task(self._serve(), context=contextvars.Context())
         if not self._apps.done():
-            await asyncio.wait([self._apps, self._serving], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [self._apps, self._serving]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if self._serving.done():
             self._serving.result()
         return self._apps.result()

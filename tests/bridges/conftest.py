@@ -41,6 +41,12 @@ def bridged(start_session_gateway, agent, service, late_service):
                 "url": f"{service.url}/run?mode=fast",
                 "card": {"name": "Plain", "description": "Runs things."},
             },
+            "guarded": {
+                "type": "http",
+                "url": service.url,
+                "headers": {"Content-Type": "application/json"},
+                "oauth": {"token_url": f"{service.url}/token", "client_id": "gateway", "client_secret": "secret"},
+            },
             "late": {"type": "http", "url": late_service.url},
         },
         "callers": {

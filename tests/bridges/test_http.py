@@ -106,6 +106,18 @@ async def test_a_redirect_within_the_origin_gets_the_body_again(plain, service):
     assert (exchange.path, exchange.body, text(*task.artifacts)) == ("/run/", b"go", "went")
 
 
+async def test_a_refused_token_is_renewed_once_and_configured_headers_win(client_of, service):
+    async with client_of("guarded") as client:
+        sending, seen = asyncio.ensure_future(client.send("{}")), []
+        for token, status in (("old", 401), ("new", 200)):
+            (await service.next()).respond(json.dumps({"access_token": token}).encode(), "application/json")
+            exchange = await service.next()
+            seen.append((exchange.headers["authorization"], exchange.headers["content-type"], exchange.body))
+            exchange.respond(b"in", "text/plain", status)
+        assert text(*(await sending).artifacts) == "in"
+    assert seen == [(f"Bearer {token}", "application/json", b"{}") for token in ("old", "new")]
+
+
 async def test_a_webhook_hears_of_the_end(plain, service):
     async with Service() as receiver:
         push = types.TaskPushNotificationConfig(url=receiver.url)
