@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
+from asyncpg import Record
 from sqlalchemy import (
     ARRAY,
     ColumnElement,
@@ -20,28 +21,28 @@ from sqlalchemy import (
     Integer,
     Interval,
     LargeBinary,
-    Select,
     Text,
     and_,
     bindparam,
     case,
     cast,
     delete,
-    exists,
     func,
     literal,
     select,
-    update,
+    true,
 )
-from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.types import TypeEngine
 
 from gateway.calls import PushRecord
 from gateway.lifecycle import TERMINAL
 from gateway.outbox import Claim, Failure
 from gateway.store import Key
+from storage.lookups import delete_each, lacks, lookup
 from storage.pool import Pool, Query
-from storage.schema import TIME, events, outbox, push_configs, tasks
+from storage.reads import LAST_SEQ
+from storage.schema import TIME, outbox, push_configs, tasks
 from storage.states import NUMBERS
 
 FINISHED = [literal(number) for state, number in NUMBERS.items() if state in TERMINAL]
@@ -49,11 +50,6 @@ FINISHED = [literal(number) for state, number in NUMBERS.items() if state in TER
 _TENANT, _TASK, _ID = (bindparam(name, type_=Text) for name in ("in_tenant", "in_task", "in_id"))
 _HELD_UNTIL = func.now() + cast(bindparam("hold"), Interval)
 _KEY = outbox.c.tenant, outbox.c.task_id, outbox.c.config_id
-
-
-def _last_seq(tenant: ColumnElement[str], task_id: ColumnElement[str]) -> ColumnElement[int]:
-    last = select(func.max(events.c.seq)).where(events.c.tenant == tenant, events.c.task_id == task_id)
-    return last.correlate_except(events).scalar_subquery()
 
 
 def _cursor_of(rows: FromClause) -> ColumnElement[bool]:
@@ -82,9 +78,8 @@ def _put() -> Query:
         tenant=_TENANT, task_id=_TASK, id=_ID, sealed=bindparam("record", type_=LargeBinary)
     )
     config = config.on_conflict_do_update(push_configs.primary_key, set_={"sealed": config.excluded.sealed})
-    last = _last_seq(tasks.c.tenant, tasks.c.id)
     # A client cannot know that the task ended just before its config arrived, and would wait for ever.
-    start = select(tasks.c.tenant, tasks.c.id, _ID, last - cast(tasks.c.state.in_(FINISHED), Integer), last)
+    start = select(tasks.c.tenant, tasks.c.id, _ID, LAST_SEQ - cast(tasks.c.state.in_(FINISHED), Integer), LAST_SEQ)
     return Query(
         insert(outbox)
         .from_select([*_KEY, "delivered", "owed"], start.where(tasks.c.tenant == _TENANT, tasks.c.id == _TASK))
@@ -110,20 +105,26 @@ _REMOVE = Query(
 )
 
 
+def _rewrite(rows: FromClause, *conditions: ColumnElement[bool], **changes: ColumnElement[Any]) -> Insert:
+    """Change cursors that this statement has locked. An upsert is sure to find them by key."""
+    values = {column.name: rows.c[column.name] for column in outbox.c} | changes
+    row = insert(outbox).from_select(list(values), select(*values.values()).where(*conditions))
+    return row.on_conflict_do_update(outbox.primary_key, set_={name: row.excluded[name] for name in changes})
+
+
 def _claim() -> Query:
-    due = select(*_KEY).where(outbox.c.due_at <= func.now()).order_by(outbox.c.due_at)
-    due_now = due.limit(bindparam("limit", type_=Integer)).with_for_update(skip_locked=True).cte("due")
-    owed = func.greatest(outbox.c.owed, _last_seq(outbox.c.tenant, outbox.c.task_id))
-    claimed = update(outbox).where(_cursor_of(due_now)).values(due_at=_HELD_UNTIL, owed=owed)
-    row = claimed.returning(outbox).cte("claimed")
+    oldest = select(outbox).where(outbox.c.due_at <= func.now()).order_by(outbox.c.due_at)
+    due = oldest.limit(bindparam("limit", type_=Integer)).with_for_update(skip_locked=True).cte("due")
+    owed = func.greatest(due.c.owed, lookup(LAST_SEQ, tasks, _task_of(due)))
+    row = _rewrite(due, due_at=_HELD_UNTIL, owed=owed).returning(outbox).cte("claimed")
     return Query(
         select(
             *row.c["tenant", "task_id", "config_id", "due_at"],
-            tasks.c.caller,
-            push_configs.c.sealed,
+            lookup(tasks.c.caller, tasks, _task_of(row)),
+            lookup(push_configs.c.sealed, push_configs, _config_of(row)),
             *row.c["delivered", "owed", "attempts"],
             cast(func.extract("epoch", func.now() - row.c.failing_since), Float),
-        ).select_from(row.outerjoin(tasks, _task_of(row)).outerjoin(push_configs, _config_of(row)))
+        )
     )
 
 
@@ -136,8 +137,8 @@ _CLAIM_COLUMNS: _Columns = {
     "task_id": (Text(), lambda claim: claim.key[1]),
     "config_id": (Text(), lambda claim: claim.config_id),
     "until": (TIME, lambda claim: claim.until),
-    "delivered": (Integer(), lambda claim: claim.delivered),
-    "attempts": (Integer(), lambda claim: claim.attempts),
+    "reached": (Integer(), lambda claim: claim.delivered),
+    "tries": (Integer(), lambda claim: claim.attempts),
     "failing_for": (Interval(), lambda claim: None if claim.failing_for is None else timedelta(0, claim.failing_for)),
     "error": (Text(), lambda claim: claim.error),
     "pause": (Interval(), lambda claim: timedelta(0, claim.pause)),
@@ -148,53 +149,44 @@ _given = (
     .table_valued(*_CLAIM_COLUMNS, with_ordinality="position")
     .render_derived("given")
 )
-_still_held = select(_given).join(outbox, and_(_cursor_of(_given), outbox.c.due_at == _given.c.until))
-_held = _still_held.cte("held")
-_locked = _still_held.with_for_update(of=outbox, skip_locked=True).cte("locked")
-
-
-def _positions(changed: FromClause, answer: ColumnElement[Any]) -> Select[Any, Any]:
-    """For each claim that is still held: its position from 1, and `answer`, which is NULL if it was skipped."""
-    return select(_held.c.position, answer).outerjoin(changed, changed.c.position == _held.c.position)
-
-
-def _renew() -> Query:
-    renewed = update(outbox).where(_cursor_of(_locked)).values(due_at=_HELD_UNTIL)
-    row = renewed.returning(_locked.c.position, outbox.c.due_at).cte("renewed")
-    return Query(_positions(row, row.c.due_at))
+_STILL_HELD = _cursor_of(_given), outbox.c.due_at + timedelta(0) == _given.c.until  # the sum rules out its index
+_cursor = select(outbox).where(*_STILL_HELD).with_for_update(skip_locked=True).lateral("cursor")
+_noted = _given.c["position", "reached", "tries", "failing_for", "error", "pause"]
+_locked = select(_cursor, *_noted).select_from(_given.join(_cursor, true())).cte("locked")
+_HELD = select(_given.c.position).where(~lacks(outbox, *_STILL_HELD))
+# Positions, from 1: of the claims that could be locked, and of all that are still held.
+_POSITIONS = select(func.array(select(_locked.c.position).scalar_subquery()), func.array(_HELD.scalar_subquery()))
 
 
 def _release() -> Query:
-    more_to_come = tasks.c.state.not_in(FINISHED) | (_last_seq(tasks.c.tenant, tasks.c.id) > _locked.c.delivered)
+    more_to_come = tasks.c.state.not_in(FINISHED) | (_locked.c.reached < LAST_SEQ)
     row = select(
         _locked,
-        (exists().where(_task_of(_locked), more_to_come) & exists().where(_config_of(_locked))).label("stays"),
-        exists().where(_task_of(_locked)).label("has_task"),
+        lookup(more_to_come, tasks, _task_of(_locked)).label("open"),
+        lacks(push_configs, _config_of(_locked)).label("deleted"),
     ).cte("judged")
-    # `outbox.owed` is read under the row's lock, so it includes whatever was committed while the claim was held.
-    behind = and_(row.c.error.is_(None), outbox.c.owed > row.c.delivered)
-    kept = update(outbox).where(_cursor_of(row), row.c.stays)
-    kept = kept.values(
-        delivered=row.c.delivered,
-        owed=func.greatest(outbox.c.owed, row.c.delivered),
-        attempts=row.c.attempts,
+    stays = and_(row.c.open.is_(True), ~row.c.deleted)
+    # `owed` was read under the row's lock, so it includes whatever was committed while the claim was held.
+    behind = and_(row.c.error.is_(None), row.c.owed > row.c.reached)
+    kept = _rewrite(
+        row,
+        stays,
+        delivered=row.c.reached,
+        owed=func.greatest(row.c.owed, row.c.reached),
+        attempts=row.c.tries,
         failing_since=case(
-            (row.c.failing_for > literal(timedelta(0)), outbox.c.failing_since), else_=func.now() - row.c.failing_for
+            (row.c.failing_for > timedelta(0), row.c.failing_since), else_=func.now() - row.c.failing_for
         ),
-        last_error=case((row.c.failing_for.is_not(None), func.coalesce(row.c.error, outbox.c.last_error))),
+        last_error=case((row.c.failing_for.is_not(None), func.coalesce(row.c.error, row.c.last_error))),
         due_at=case((behind, func.now()), else_=func.now() + row.c.pause),
     )
-    return Query(
-        _positions(row, row.c.stays).add_cte(
-            kept.cte("kept"),
-            delete(outbox).where(_cursor_of(row), ~row.c.stays).cte("dropped"),
-            # Left by a config that was created while its task was being deleted.
-            delete(push_configs).where(_config_of(row), ~row.c.has_task).cte("orphans"),
-        )
-    )
+    dropped = delete_each(outbox, row, _cursor_of(row), ~stays)
+    # Left by a config that was created while its task was being deleted.
+    orphans = delete_each(push_configs, row, _config_of(row), row.c.open.is_(None))
+    return Query(_POSITIONS.add_cte(kept.cte("kept"), dropped.cte("dropped"), orphans.cte("orphans")))
 
 
-_RENEW = _renew()
+_RENEW = Query(_POSITIONS.add_columns(_HELD_UNTIL).add_cte(_rewrite(_locked, due_at=_HELD_UNTIL).cte("renewed")))
 _RELEASE = _release()
 
 _PENDING = outbox.c.owed - outbox.c.delivered
@@ -202,8 +194,8 @@ _PENDING = outbox.c.owed - outbox.c.delivered
 _BACKLOG = Query(select(outbox.c.tenant, func.sum(_PENDING)).where(_PENDING > 0).group_by(outbox.c.tenant))
 
 _FAILURES = Query(
-    select(*_KEY, tasks.c.caller, _PENDING, *outbox.c["attempts", "failing_since", "due_at", "last_error"])
-    .join(tasks, _task_of(outbox))
+    select(*_KEY, lookup(tasks.c.caller, tasks, _task_of(outbox)), _PENDING)
+    .add_columns(*outbox.c["attempts", "failing_since", "due_at", "last_error"])
     .where(outbox.c.tenant == func.any(bindparam("tenants", type_=ARRAY(Text))), outbox.c.last_error.is_not(None))
     .order_by(outbox.c.failing_since)
     .limit(bindparam("limit", type_=Integer))
@@ -233,10 +225,12 @@ class PushStore:
         return [Claim((tenant, task_id), *rest) for tenant, task_id, *rest in rows]
 
     async def renew(self, claims: Sequence[Claim], seconds: float) -> dict[Claim, datetime | None]:
-        return await self._change(_RENEW, claims, hold=timedelta(0, seconds))
+        changed, held, until = await self._change(_RENEW, claims, hold=timedelta(0, seconds))
+        return {claims[n - 1]: None for n in held} | {claims[n - 1]: until for n in changed}
 
     async def release(self, claims: Sequence[Claim]) -> list[Claim]:
-        return [claim for claim, answer in (await self._change(_RELEASE, claims)).items() if answer is None]
+        changed, held = await self._change(_RELEASE, claims)
+        return [claims[n - 1] for n in set(held).difference(changed)]
 
     async def backlog(self) -> dict[str, int]:
         """For each tenant that has any, the notifications that wait to be delivered by any replica."""
@@ -246,6 +240,6 @@ class PushStore:
         """The webhooks that have been failing the longest."""
         return [Failure(*row) for row in await self._pool.fetch(_FAILURES, tenants=tenants, limit=limit)]
 
-    async def _change(self, query: Query, claims: Sequence[Claim], **params: object) -> dict[Claim, Any]:
+    async def _change(self, query: Query, claims: Sequence[Claim], **params: object) -> Record:
         arrays = {f"all_{name}": list(map(value, claims)) for name, (_, value) in _CLAIM_COLUMNS.items()}
-        return {claims[position - 1]: answer for position, answer in await self._pool.fetch(query, **arrays, **params)}
+        return (await self._pool.fetch(query, **arrays, **params))[0]

@@ -16,19 +16,18 @@ from sqlalchemy import (
     CTE,
     Column,
     ColumnElement,
+    Delete,
     Interval,
     Select,
     Table,
     Text,
     and_,
-    any_,
     bindparam,
     delete,
     func,
     literal,
     select,
     text,
-    true,
     tuple_,
     union_all,
 )
@@ -37,6 +36,7 @@ from sqlalchemy.dialects.postgresql import insert
 from gateway.errors import A2AError
 from gateway.turns import Stage
 from storage.batch_statement import KEY_LIFETIME
+from storage.lookups import delete_each, lacks
 from storage.pool import Pool, Query
 from storage.push import FINISHED
 from storage.reads import LAST_SEQ
@@ -63,11 +63,6 @@ LONGEST_INTERVAL = 3600
 _SHARD = -1  # no writer counts here, so none waits for a sweep
 _TENANT, _CALLER = bindparam("in_tenant", type_=Text), bindparam("of_caller", type_=Text)
 _CUTOFF = func.now() - bindparam("age", type_=Interval)
-
-
-def _lacks(table: Table, *conditions: ColumnElement[bool]) -> ColumnElement[bool]:
-    """NOT EXISTS as a lookup for each row. As a join, a plan made while the table is small would scan the tenant."""
-    return select(true()).select_from(table).where(*conditions).limit(1).scalar_subquery().is_(None)
 
 
 def _of_task(table: Table, owner: Table = tasks, task_id: str = "id") -> ColumnElement[bool]:
@@ -105,13 +100,12 @@ def _delete_tasks(*conditions: ColumnElement[bool]) -> Query:
         .cte("held")
     )
     doomed = union_all(select(held), select(batch.c.id).where(batch.c.state.in_(FINISHED))).cte("doomed")
-    doomed_ids = func.array(select(doomed).scalar_subquery())
 
-    def delete_from(table: Table, task_id: str = "task_id") -> CTE:
-        rows = delete(table).where(table.c.tenant == _TENANT, table.c[task_id] == any_(doomed_ids))
-        return rows.cte(f"from_{table.name}")
+    def delete_from(table: Table, task_id: str = "task_id") -> Delete:
+        return delete_each(table, doomed, table.c.tenant == _TENANT, table.c[task_id] == doomed.c.task_id)
 
-    total = select(func.count()).select_from(doomed).scalar_subquery()
+    gone = delete_from(tasks, "id").returning(tasks.c.id).cte("gone")
+    total = select(func.count()).select_from(gone).scalar_subquery()
     counted = insert(task_counts).from_select(
         list(task_counts.c), select(_TENANT, _CALLER, literal(_SHARD), -total).where(total > 0)
     )
@@ -119,7 +113,7 @@ def _delete_tasks(*conditions: ColumnElement[bool]) -> Query:
         task_counts.primary_key, set_={"total": task_counts.c.total + counted.excluded.total}
     )
     last = select(total, batch.c.updated_at, batch.c.id).order_by(batch.c.updated_at.desc(), batch.c.id.desc())
-    deletions = delete_from(tasks, "id"), *map(delete_from, (events, push_configs, outbox))
+    deletions = [delete_from(table).cte(f"from_{table.name}") for table in (events, push_configs, outbox)]
     return Query(last.limit(1).add_cte(*deletions, counted.cte("counted")))
 
 
@@ -133,7 +127,7 @@ def _delete_in_page(table: Table, *conditions: ColumnElement[bool]) -> tuple[Sel
     """The page's last key, and the deletion of those of its rows that meet the conditions."""
     page = _page(*table.primary_key).cte("page")
     in_page = [column == page.c[column.name] for column in table.primary_key]
-    gone = delete(table).where(*in_page, *conditions).returning(table).cte("gone")
+    gone = delete_each(table, page, *in_page, *conditions).returning(table).cte("gone")
     return select(page).order_by(*(column.desc() for column in page.c)).limit(1).add_cte(gone), gone
 
 
@@ -144,9 +138,9 @@ def _pass(table: Table, *conditions: ColumnElement[bool]) -> Query:
 def _expire_keys() -> Query:
     """A key goes with its task. One for a direct reply, which has none, goes at the same age."""
     keys = idempotency_keys
-    taskless = _lacks(tasks, _of_task(keys)), _lacks(runs, _of_task(runs, keys, "task_id"))
+    taskless = lacks(tasks, _of_task(keys)), lacks(runs, _of_task(runs, keys, "task_id"))
     last, gone = _delete_in_page(keys, keys.c.expires_at - KEY_LIFETIME < _CUTOFF, *taskless)
-    answers = delete(commands).where(commands.c.tenant == gone.c.tenant, commands.c.id == gone.c.turn_id)
+    answers = delete_each(commands, gone, commands.c.tenant == gone.c.tenant, commands.c.id == gone.c.turn_id)
     return Query(last.add_cte(answers.cte("answers")))
 
 
@@ -168,7 +162,7 @@ def _drop_count() -> Query:
 _OWNED = runs.c.epoch.is_not(None)
 _CONTEXT = tuple_(*contexts.primary_key)
 _UNUSED = (
-    _lacks(tasks, tuple_(*tasks.c["tenant", "caller", "context_id"]) == _CONTEXT, text("context_id <> ''")),
+    lacks(tasks, tuple_(*tasks.c["tenant", "caller", "context_id"]) == _CONTEXT, text("context_id <> ''")),
     _CONTEXT.not_in(select(*runs.c["tenant", "caller", "context_id"])),
 )
 _OWNERS = Query(_page(task_counts.c.tenant, task_counts.c.caller).distinct())
@@ -177,18 +171,18 @@ _DROP_COUNT = _drop_count()
 _EXPIRE_TASKS = _delete_tasks(
     tasks.c.updated_at < _CUTOFF,
     tasks.c.state.in_(FINISHED),
-    _lacks(runs, _of_task(runs)),
-    _lacks(outbox, _of_task(outbox)),  # a webhook is still owed its events
+    lacks(runs, _of_task(runs)),
+    lacks(outbox, _of_task(outbox)),  # a webhook is still owed its events
 )
 _EXPIRE_CONTEXTS = _pass(contexts, contexts.c.updated_at < _CUTOFF, *_UNUSED)
 _EXPIRE_KEYS = _expire_keys()
 
-_PURGE_TASKS = _delete_tasks(_lacks(runs, _of_task(runs), _OWNED))
+_PURGE_TASKS = _delete_tasks(lacks(runs, _of_task(runs), _OWNED))
 _PURGE_REST = [
     _pass(runs, _in_scope(runs), ~_OWNED),
     _pass(contexts, _in_scope(contexts), *_UNUSED),
     *(
-        _pass(table, _in_scope(table), _lacks(runs, _of_task(runs, table, "task_id")))
+        _pass(table, _in_scope(table), lacks(runs, _of_task(runs, table, "task_id")))
         for table in (idempotency_keys, commands)
     ),
 ]

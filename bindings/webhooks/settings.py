@@ -16,7 +16,10 @@ class WebhookSettings(Struct, frozen=True, forbid_unknown_fields=True):
     give_up_after: Annotated[Seconds, Meta(description="How long a failing webhook is retried.")] = 24 * 3600
 
     def __post_init__(self) -> None:
-        self.networks()
+        try:
+            self.networks()
+        except ValueError as error:
+            raise ValueError(f"allow must list ranges such as 10.1.0.0/16: {error}") from None
 
     def networks(self) -> list[Network]:
         return [ip_network(network) for network in self.allow]

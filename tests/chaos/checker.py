@@ -1,0 +1,92 @@
+"""The clients' record against the agents', the webhooks' and the gateway's own. Pure functions."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tests.chaos.agent import chunks
+from tests.chaos.clients import Job
+from tests.durability.wire import TERMINAL, Numbered, artifact_text, reason, state, streamed_text
+
+UNKNOWN = "failed: outcome unknown"
+FORGOTTEN = "failed: the agent restarted and forgot"
+
+
+@dataclass
+class Record:
+    jobs: Sequence[Job]
+    runs: Counter[str]  # by message id, from the agents' files
+    notified: Mapping[str, list[Numbered]]  # by job: what its webhook accepted, in order of first arrival
+    stored: int  # how many more tasks the gateway lists than before
+    agent_outages: list[tuple[str, float, float]] = field(default_factory=list)  # tenant, from, to
+    crashes: list[tuple[float, float]] = field(default_factory=list)  # of anything; a drain is none
+
+
+def outcome(job: Job) -> str:
+    if job.final is None:
+        return "missing"
+    if state(job.final) != "failed":
+        return state(job.final)
+    why = reason(job.final)
+    return UNKNOWN if "could not be learned" in why else FORGOTTEN if "no longer knows" in why else f"failed: {why}"
+
+
+def violations(record: Record) -> list[str]:
+    found = [f"{job.name} ({job.kind}): {problem}" for job in record.jobs for problem in _problems(job, record)]
+    if record.stored != len(record.jobs):
+        found.append(f"{len(record.jobs)} tasks were asked for, but the gateway lists {record.stored}")
+    return found
+
+
+def _problems(job: Job, record: Record) -> Iterator[str]:
+    if job.problem:
+        yield job.problem
+    for message_id in job.sent:
+        if record.runs[message_id] > 1:
+            yield f"message {message_id} was executed {record.runs[message_id]} times"
+    if job.final is None:
+        yield "its task is missing"
+    elif state(job.final) not in TERMINAL:
+        yield f"its task is stuck in {state(job.final)}"
+    else:
+        yield from _ending(job, record)
+        yield from _streams(job)
+        if job.webhook and record.notified.get(job.name) != job.replay:
+            yield "its webhook did not get every event, in order"
+    if len(job.task_ids) > 1:
+        yield "it was given two tasks"
+
+
+def _ending(job: Job, record: Record) -> Iterator[str]:
+    def overlaps(start: float, end: float) -> bool:
+        return job.began <= end and start <= job.ended
+
+    lost_agent = any(tenant == job.tenant and overlaps(start, end) for tenant, start, end in record.agent_outages)
+    excused = {
+        "completed": True,
+        "canceled": job.kind == "cancel" or (bool(job.refusal) and lost_agent),
+        FORGOTTEN: lost_agent,
+        UNKNOWN: any(overlaps(*crash) for crash in record.crashes),
+    }
+    if not excused.get(outcome(job)):
+        yield f"nothing explains that it is {outcome(job)} {job.refusal}".rstrip()
+
+    text = artifact_text(job.final)
+    expected = "".join(chunk for message_id in job.sent for chunk in chunks(message_id, job.chunks))
+    if text != expected if outcome(job) == "completed" else not expected.startswith(text):
+        yield f"its artifact is {text!r}"
+    if outcome(job) == "completed" and not all(record.runs[message_id] for message_id in job.sent):
+        yield "it completed, though the agent never ran it"
+    if job.told and job.told != job.final:
+        yield f"its client was told {state(job.told)}, and the task has changed since"
+
+
+def _streams(job: Job) -> Iterator[str]:
+    replay, seen = job.replay, job.streamed
+    if [each.seq for each in replay] != list(range(1, len(replay) + 1)):
+        yield "its stored events have a gap"
+    if [each.state for each in replay[-1:]] != [state(job.final)] or streamed_text(replay) != artifact_text(job.final):
+        yield "its stored events do not add up to the task"
+    # The first may be a snapshot that stands for all the events up to its number.
+    if seen and (seen[1:] != replay[seen[0].seq :] or streamed_text(seen) != artifact_text(job.final)):
+        yield f"its stream has a gap, a repeat or an event that was not kept: {[each.seq for each in seen]}"

@@ -1,0 +1,137 @@
+"""Three replicas, their database and two agents, and the faults that can be done to them."""
+
+import asyncio
+import random
+import signal
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from tests.chaos.agent import ChaosAgent
+from tests.chaos.checker import Record
+from tests.chaos.clients import TENANTS, Client, Job
+from tests.durability.receiver import Receiver
+from tests.durability.wire import Wire, session
+from tests.harness import Gateway, Postgres, eventually
+
+REPLICAS = 3
+FAULTS = ("kill", "pause", "postgres", "agent", "drain")
+
+
+class Fault(NamedTuple):
+    kind: str
+    target: int
+
+
+def schedule(rng: random.Random, count: int, kinds: Sequence[str] = FAULTS) -> list[Fault]:
+    """Rounds of every kind once, in a random order."""
+    order = [kind for _ in range(count) for kind in rng.sample(kinds, len(kinds))]
+    return [Fault(kind, rng.randrange(6)) for kind in order[:count]]
+
+
+class Cluster:
+    def __init__(self, lease: float, *, durable: bool = True) -> None:
+        self._lease = lease
+        self._durable = durable
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self.postgres = stack.enter_context(Postgres(durable=self._durable))
+            self.agents = {tenant: stack.enter_context(ChaosAgent(directory)) for tenant in TENANTS}
+            config = {
+                "agents": {tenant: agent.url for tenant, agent in self.agents.items()},
+                "lease": self._lease,
+                "webhooks": {"allow": ["127.0.0.1/32"]},
+            }
+            database = self.postgres.database()
+            self.gateways = [Gateway(config, database) for _ in range(REPLICAS)]
+            for gateway in self.gateways:
+                stack.callback(gateway.close)
+                gateway.start(wait=False)
+            for gateway in self.gateways:
+                gateway.wait_ready()
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def tracebacks(self) -> list[str]:
+        """Faults of the gateway's own, whether or not a client noticed."""
+        lines = [line for gateway in self.gateways for line in gateway.records()]
+        return [f"{line['message']}: {line['exception']}" for line in lines if "exception" in line]
+
+    async def drive(self, jobs: Sequence[Job], faults: Sequence[Fault], clients: int) -> Record:
+        """Run the jobs in equal shares, with one fault in the thick of each share."""
+        record = Record(jobs, Counter(), {}, 0)
+        async with session() as http, Receiver() as receiver:
+            wires = {name: [Wire(http, f"{each.url}/{name}") for each in self.gateways] for name in TENANTS}
+            everyone = [Client(job, wires[job.tenant], receiver.url(job.name)) for job in jobs]
+
+            async def stored() -> int:
+                return sum([(await each[0].call("ListTasks", {}))["totalSize"] for each in wires.values()])
+
+            before, slots, shares = await stored(), asyncio.Semaphore(clients), max(len(faults), 1)
+            async with asyncio.TaskGroup() as group:
+
+                async def launch(work: Iterable[Awaitable[None]]) -> None:
+                    for each in work:
+                        await slots.acquire()
+                        group.create_task(each).add_done_callback(lambda _: slots.release())
+                        await asyncio.sleep(0.002)
+
+                for number in range(shares):
+                    share = everyone[number::shares]
+                    await launch(client.run() for client in share[: len(share) // 2])
+                    recovery = [
+                        group.create_task(self._inflict(fault, record)) for fault in faults[number : number + 1]
+                    ]
+                    await launch(client.run() for client in share[len(share) // 2 :])
+                    await asyncio.gather(*recovery)
+            for start in range(0, len(everyone), clients):
+                await asyncio.gather(*(client.read_back() for client in everyone[start : start + clients]))
+
+            hooked = [job for job in jobs if job.webhook]
+            with suppress(TimeoutError):
+                await eventually(lambda: all(len(receiver.events(job.name)) >= len(job.replay) for job in hooked))
+            record.notified = {job.name: receiver.events(job.name) for job in hooked}
+            record.stored = await stored() - before
+        record.runs = sum((agent.runs() for agent in self.agents.values()), Counter())
+        return record
+
+    async def _inflict(self, fault: Fault, record: Record) -> None:
+        began = time.monotonic()
+        await asyncio.to_thread(getattr(self, f"_{fault.kind}"), fault.target)
+        if fault.kind != "drain":
+            record.crashes.append((began, time.monotonic()))
+        if fault.kind == "agent":
+            record.agent_outages.append((TENANTS[fault.target % len(TENANTS)], began, time.monotonic()))
+
+    def _kill(self, target: int) -> None:
+        gateway = self.gateways[target % REPLICAS]
+        gateway.kill()
+        gateway.start()
+
+    def _drain(self, target: int) -> None:
+        gateway = self.gateways[target % REPLICAS]
+        assert gateway.stop() == 0, gateway.log[-4000:]
+        gateway.start()
+
+    def _pause(self, target: int) -> None:
+        gateway = self.gateways[target % REPLICAS]
+        gateway.signal(signal.SIGSTOP)
+        time.sleep(self._lease + 0.75)  # it wakes while the others are still at work on its tasks
+        gateway.signal(signal.SIGCONT)
+
+    def _postgres(self, target: int) -> None:
+        self.postgres.restart(crash=target % 3 > 0)
+
+    def _agent(self, target: int) -> None:
+        agent = self.agents[TENANTS[target % len(TENANTS)]]
+        agent.kill()
+        agent.start()

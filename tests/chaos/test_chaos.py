@@ -1,0 +1,69 @@
+"""A short chaos run, a rolling restart, and proof that the checker notices each broken promise."""
+
+import copy
+import random
+from dataclasses import replace
+
+import pytest
+
+from tests.chaos.checker import outcome, violations
+from tests.chaos.clients import plan
+from tests.chaos.cluster import FAULTS, REPLICAS, Cluster, Fault, schedule
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster(lease=2, durable=False) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+async def rolled(cluster):
+    jobs = plan(random.Random(1), 240, "rolling", ["blocking", "stream", "immediate", "two turns"])
+    return await cluster.drive(jobs, [Fault("drain", n) for n in range(REPLICAS)], clients=48)
+
+
+def test_a_rolling_restart_of_every_replica_under_load_fails_no_task(rolled):
+    assert violations(rolled) == []
+    assert {outcome(job) for job in rolled.jobs} == {"completed"}
+    assert any(job.resumes for job in rolled.jobs)
+
+
+async def test_no_promise_is_broken_by_one_fault_of_each_kind(cluster):
+    rng = random.Random(1)
+    record = await cluster.drive(plan(rng, 300, "chaos"), schedule(rng, len(FAULTS)), clients=48)
+    assert violations(record) == []
+    assert cluster.tracebacks() == []
+    assert sum(outcome(job) == "completed" for job in record.jobs) > len(record.jobs) / 2
+
+
+def _fail(job, why):
+    job.final["status"] = {"state": "TASK_STATE_FAILED", "message": {"parts": [{"text": why}]}}
+
+
+DOCTORED = {
+    "is missing": lambda job, record: setattr(job, "final", None),
+    "stuck in working": lambda job, record: job.final["status"].update(state="TASK_STATE_WORKING"),
+    "executed 2 times": lambda job, record: record.runs.update(job.sent),
+    "never ran it": lambda job, record: record.runs.clear(),
+    "a gap, a repeat": lambda job, record: job.streamed.pop(1),
+    "a repeat or": lambda job, record: job.streamed.append(job.streamed[-1]),
+    "stored events have a gap": lambda job, record: job.replay.pop(1),
+    "its artifact is": lambda job, record: job.final["artifacts"][0]["parts"].pop(),
+    "its webhook": lambda job, record: record.notified[job.name].pop(),
+    "in order": lambda job, record: record.notified[job.name].reverse(),
+    "has changed since": lambda job, record: setattr(job, "told", job.final | {"artifacts": []}),
+    "two tasks": lambda job, record: job.task_ids.add("another"),
+    "outcome unknown": lambda job, record: _fail(job, "its outcome could not be learned"),
+    "restarted and forgot": lambda job, record: _fail(job, "The agent no longer knows this task"),
+    "the gateway lists": lambda job, record: setattr(record, "stored", record.stored + 1),
+}
+
+
+@pytest.mark.parametrize("complaint", DOCTORED)
+def test_the_checker_notices(rolled, complaint):
+    job = next(job for job in rolled.jobs if job.kind == "stream" and job.webhook and len(job.streamed) > 2)
+    record = copy.deepcopy(replace(rolled, jobs=[job], stored=1, notified={job.name: rolled.notified[job.name]}))
+    assert violations(record) == []
+    DOCTORED[complaint](record.jobs[0], record)
+    assert complaint in "\n".join(violations(record))
