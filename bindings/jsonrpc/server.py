@@ -49,7 +49,7 @@ class JsonRpcServer:
             _check_envelope(request)
             check_version(call, scope)
             if (method := self._methods.get(request.method)) is None:
-                raise A2AError(Reason.METHOD_NOT_FOUND, f"There is no method {request.method}")
+                raise A2AError(Reason.METHOD_NOT_FOUND, f"There is no method {request.method!r}")
             dialect, operation = method
             call.version = dialect.version
             decode = partial(dialect.decode_request, operation, request.params)

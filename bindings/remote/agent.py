@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from functools import partial
 from typing import Any, ClassVar
 
 from bindings.codec.replies import ArtifactPositions
@@ -168,7 +167,7 @@ class A2AAgent:
                 try:
                     batch = await rest.read() if rest else None
                 except A2AError as error:
-                    raise self._scrubbed(error, headers) from None
+                    raise self._dialer.scrubbed_error(error, headers) from None
         finally:
             replica.busy -= 1
             if rest:
@@ -201,7 +200,7 @@ class A2AAgent:
                 replica.failed(error)
                 raise
             except A2AError as error:
-                refusal = self._scrubbed(error, headers)
+                refusal = dialer.scrubbed_error(error, headers)
             else:
                 if not replica.up or replica.problem:
                     replica.answered()
@@ -220,10 +219,6 @@ class A2AAgent:
                     continue
             replica.failed(refusal)
             raise refusal
-
-    def _scrubbed(self, error: A2AError, headers: dict[str, str]) -> A2AError:
-        clean = partial(self._dialer.scrubbed, headers=headers)
-        return type(error)(error.reason, clean(error.message), field=error.field and clean(error.field))
 
 
 def _refuses_streaming(error: A2AError, line: Line, request: SendMessageRequest) -> bool:

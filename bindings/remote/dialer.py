@@ -18,6 +18,7 @@ from bindings.remote.scrubbing import scrubbed
 from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
 from bindings.rest.client import RestLink
 from gateway.agents import Errand
+from gateway.errors import A2AError
 
 
 class Dialer:
@@ -61,6 +62,10 @@ class Dialer:
             # A host name without a dot is often the agent's public name too, and is hidden only next to its port.
             secrets += [url.password or "", *url.query.values(), *({url.host} if url.host and "." in url.host else ())]
         return scrubbed(text, secrets)
+
+    def scrubbed_error(self, error: A2AError, headers: Mapping[str, str]) -> A2AError:
+        field = error.field and self.scrubbed(error.field, headers)
+        return type(error)(error.reason, self.scrubbed(error.message, headers), field=field)
 
     async def close(self) -> None:
         await self.http.close()

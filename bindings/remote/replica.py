@@ -173,30 +173,32 @@ class Replica:
 
     async def _find_line(self, current: Line) -> str:
         """Keep the first line on which the agent understands a harmless call. Returns what is still amiss."""
-        problem = await self._ping(current)
-        if not isinstance(problem, MisdirectedError):
-            return str(problem or "")
-        for way in self._ways:
-            if way != current.way:
-                line = Line(way, self._dialer.link(way))
-                with suppress(UnreachableError, BrokenOffError):
-                    if await self._ping(line) is None:
-                        self.line = line
-                        return ""
-        return str(problem)
+        try:
+            problem = await self._ping(current)
+        except BusyError as error:
+            return str(error)
+        if isinstance(problem, MisdirectedError):
+            for way in self._ways:
+                if way != current.way:
+                    line = Line(way, self._dialer.link(way))
+                    with suppress(UnreachableError, BrokenOffError):
+                        if await self._ping(line) is None:
+                            self.line = line
+                            return ""
+        return str(problem or "")
 
     async def _ping(self, line: Line) -> A2AError | None:
-        """Ask for a task that cannot exist. Returns the refusal, if the call did not get as far as looking for it."""
+        """Ask for a task that cannot exist. Returns the error, unless it shows that the call was understood."""
         headers = await self._dialer.headers(None)
         try:
             await line.exchange(Operation.GET_TASK, GetTaskRequest(id=str(uuid.uuid4())), headers)
-        except BusyError:
-            pass
-        except A2AError as error:
+        except A2AError as raw:
+            error = self._dialer.scrubbed_error(raw, headers)
             if error.reason is Reason.UNAVAILABLE:
-                raise UnreachableError(self._dialer.scrubbed(error.message, headers)) from None
-            if isinstance(error, MisdirectedError | CredentialsRefusedError):
-                return type(error)(error.reason, self._dialer.scrubbed(error.message, headers))
+                raise UnreachableError(error.message) from None
+            garbled = error.reason is Reason.INVALID_AGENT_RESPONSE
+            if garbled or isinstance(error, MisdirectedError | CredentialsRefusedError):
+                return error
         return None
 
     def _mark_down(self, problem: str) -> None:

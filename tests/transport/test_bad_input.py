@@ -1,5 +1,7 @@
 """Bad input through a whole gateway: each binding gives its own error, names the cause, and carries on."""
 
+from pathlib import Path
+
 import aiohttp
 import grpc
 import pytest
@@ -79,3 +81,10 @@ async def test_bad_input_gets_the_bindings_error(gateway, form, case):
     if (form.binding, reason) != ("GRPC", Reason.TOO_LARGE):  # the gRPC library refuses that one itself
         assert details[0]["reason"] == reason
     assert await refusal(gateway, form, "billing", Operation.SEND_MESSAGE, request()) is None
+
+
+def test_the_api_page_lists_every_error():
+    page = (Path(__file__).parents[2] / "docs" / "api.md").read_text()
+    for reason in Reason:
+        code, http, status, _ = SPELLINGS[reason]
+        assert f"| `{reason.value}` | {code} | {http} | `{status}` |" in page

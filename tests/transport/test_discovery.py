@@ -157,6 +157,12 @@ async def test_a_wrong_version_is_corrected_over_rest(quirky, dial):
     assert (await send(dial(quirky.url)))[0].task.id == "t1"
 
 
+async def test_a_web_page_is_not_taken_for_the_agent(quirky, dial):
+    quirky.offer(url=f"{quirky.url}/rpc")
+    quirky.routes |= {"/rpc": methods(SendMessage=SENT), "/": answer(b"<h1>Hello</h1>", 200, "text/html")}
+    assert (await send(dial(quirky.url), stream=True))[0].task.id == "t1"
+
+
 async def test_a_pinned_version_is_never_changed(quirky, dial):
     quirky.routes["/"] = SPEAKS_03
     agent = dial(quirky.url, version="1.0")
