@@ -11,7 +11,7 @@ from sqlalchemy import ARRAY, Text, bindparam, func, select
 from gateway.backoff import Backoff
 from gateway.errors import A2AError
 from gateway.store import Key
-from storage.pool import OUTAGES, Pool, Query, connect
+from storage.pool import OUTAGES, Pool, Query, connect, is_pooled
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +69,9 @@ class Hints:
             try:
                 connection = await connect(dsn)
                 try:
+                    if is_pooled(dsn):
+                        log.info("LISTEN needs database_direct: until then, other processes are heard of by polling")
+                        return
                     await connection.add_listener(_CHANNEL, self._receive)
                     backoff.reset()
                     while not connection.is_closed():

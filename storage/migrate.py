@@ -36,8 +36,10 @@ async def migrate(dsn: str) -> None:
 async def _upgrade(dsn: str) -> None:
     from sqlalchemy.ext.asyncio import create_async_engine
 
+    # Unnamed statements, none of them kept, since the URL may be a pooler's.
+    unprepared = {"statement_cache_size": 0, "prepared_statement_cache_size": 0, "prepared_statement_name_func": str}
     engine = create_async_engine(
-        "postgresql+asyncpg://", async_creator=lambda: asyncpg.connect(dsn), poolclass=sqlalchemy.NullPool
+        "postgresql+asyncpg://", connect_args={"dsn": dsn, **unprepared}, poolclass=sqlalchemy.NullPool
     )
     # Polled, since a waiter that blocks holds a snapshot, which an index build would wait for in turn.
     # The lock belongs to the transaction, so it also works through a pooler.

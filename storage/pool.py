@@ -41,6 +41,7 @@ _PLANNER = """
     SET plan_cache_mode = force_generic_plan; SET jit = off;
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off
 """
+_pooled: set[str] = set()
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 
@@ -69,20 +70,37 @@ class Query:
 
 
 async def connect(dsn: str) -> Connection:
+    """Through a pooler each statement may meet another session, so nothing is prepared or set for later ones."""
+    pooled = is_pooled(dsn)
     # There is one batch statement for each mix of writes, and some are long.
     connection: Connection = await asyncpg.connect(
         dsn,
         timeout=CONNECT_TIMEOUT,
-        statement_cache_size=500,
+        statement_cache_size=0 if pooled else 500,
         max_cacheable_statement_size=0,
         max_cached_statement_lifetime=0,
     )
+    if pooled:
+        return connection
     try:
-        await connection.execute(_PLANNER, timeout=CONNECT_TIMEOUT)
+        # A pooler makes up the process id that it reports. This is a simple query, whose tag counts its rows.
+        same_process = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
+        if await connection.execute(same_process, timeout=CONNECT_TIMEOUT) == "SELECT 1":
+            await connection.execute(_PLANNER, timeout=CONNECT_TIMEOUT)
+            return connection
     except BaseException:
         connection.terminate()
         raise
-    return connection
+    connection.terminate()
+    if not is_pooled(dsn):
+        log.info("The database is behind a connection pooler, so statements are not kept prepared")
+        _pooled.add(dsn)
+    return await connect(dsn)
+
+
+def is_pooled(dsn: str) -> bool:
+    """Known once a connection has been made."""
+    return dsn in _pooled
 
 
 class Line:
@@ -94,12 +112,17 @@ class Line:
         self._connection: Connection | None = None
 
     async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
-        if self._connection is None or self._connection.is_closed():
-            self._connection = await connect(self._dsn)
+        connection = self._connection
         try:
-            return await self._connection.fetch(*query.bind(params), timeout=self._timeout)
-        except BaseException:
+            if connection is None or connection.is_closed():
+                connection = self._connection = await connect(self._dsn)
+            return await connection.fetch(*query.bind(params), timeout=self._timeout)
+        except BaseException as error:
+            gone = connection is None or connection.is_closed()
             self.close()
+            # Whatever asyncpg raises as a connection fails or ends, the statement is not at fault.
+            if gone and isinstance(error, Exception) and not is_outage(error):
+                raise ConnectionError(repr(error)) from error
             raise
 
     def close(self) -> None:
