@@ -61,7 +61,7 @@ def run(processes: ExitStack) -> int:
     def wait_for(process: subprocess.Popen[bytes], address: Address) -> None:
         while not answers(address):
             if process.poll() is not None:
-                raise StartError(f"{process.args[2]} did not start.")
+                raise StartError(f"Nothing came up on {address}; the reason is above.")
             time.sleep(0.1)
 
     config = commands.source_of(cli.parser().parse_args(SERVE)).load()

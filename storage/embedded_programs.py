@@ -8,6 +8,7 @@ import pwd
 import re
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -125,7 +126,8 @@ def _install(account: Account, major: int) -> Path:
         with open(prefix.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (prefix / "complete").exists():
-                asyncio.run(_download(major, prefix))
+                with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
+                    asyncio.run(_download(major, prefix, Path(downloads)))
                 (prefix / "complete").touch()
     except Exception as error:  # rattler's errors share no base class
         raise EmbeddedError(f"PostgreSQL {major} could not be installed from conda-forge: {error}\n{advice}") from None
@@ -136,10 +138,9 @@ def _install(account: Account, major: int) -> Path:
     return prefix / "bin"
 
 
-async def _download(major: int, prefix: Path) -> None:
+async def _download(major: int, prefix: Path, downloads: Path) -> None:
     import rattler
 
-    downloads = prefix.parent / "downloads"
     records = await rattler.solve(
         ["conda-forge"],
         [f"postgresql {major}.*"],
