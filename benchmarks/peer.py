@@ -73,7 +73,8 @@ class Relay(DefaultRequestHandler):
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Any, None]:
         context.state["streaming"] = True
-        return super().on_message_send_stream(params, context)
+        events: AsyncGenerator[Any, None] = super().on_message_send_stream(params, context)
+        return events
 
 
 async def open_store(database: str) -> TaskStore:

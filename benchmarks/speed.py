@@ -96,6 +96,8 @@ def tabulate(samples: Samples, failures: list[str]) -> list[Table]:
             if "gateway" in found and rival in found:
                 ratio = work.advantage(found["gateway"], found[rival])
                 criterion = f"{work.title}, {binding_name}: must be {floor:g}x against {TARGETS[rival]}"
+                if "direct" in found and (ceiling := work.advantage(found["direct"], found[rival])) < floor:
+                    criterion += f" (which no relay can be: the agent alone is {figure(ceiling)}x)"
                 shown = summary.judge(f"{figure(ratio)}x", ratio >= floor, criterion)
                 ratios.append(f"{shown} ({floor:g}x)" if floor else shown)
             else:

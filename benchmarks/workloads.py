@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from benchmarks.load.client import Send, connect
-from benchmarks.load.driver import Sample, drive
+from benchmarks.load.driver import Sample, drive, sending
 from benchmarks.rig import Server
 from benchmarks.script import Script
 from benchmarks.wire.dialects import Dialect
@@ -40,7 +40,7 @@ class Workload:
         async with connect(server.target, dialect, self.clients) as clients:
             await clients[0].send(self.send)  # has the load generator and the agent build their templates
             units = self.send.script.chunks if self.send.stream else 1
-            return await drive(clients, lambda client: client.send(self.send), seconds, server.meters, units)
+            return await drive(clients, sending(self.send), seconds, server.meters, units)
 
 
 WORKLOADS = {

@@ -2,6 +2,7 @@
 
 from benchmarks.growth import (
     agents,
+    bridges,
     fanout,
     history,
     isolation,
@@ -17,6 +18,7 @@ from benchmarks.growth.options import Section
 SECTIONS: dict[str, Section] = {
     "operations": operations.measure,
     "pairings": pairings.measure,
+    "bridges": bridges.measure,
     "sizes": sizes.measure,
     "streams": streams.measure,
     "startup": startup.measure,

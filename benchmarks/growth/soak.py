@@ -10,7 +10,7 @@ import psutil
 from benchmarks.growth.cases import HELD
 from benchmarks.growth.options import Options
 from benchmarks.load.client import Client, Send, connect
-from benchmarks.load.driver import Action, drive
+from benchmarks.load.driver import Action, drive, sending
 from benchmarks.rig import Rig
 from benchmarks.script import Script
 from benchmarks.tables import Table, progress
@@ -31,9 +31,6 @@ def _mix(webhook: str) -> Iterator[Action]:
 
     async def start_and_cancel(client: Client) -> None:
         await client.cancel(await client.start(HELD))
-
-    def sending(send: Send) -> Action:
-        return lambda client: client.send(send)
 
     return itertools.cycle(
         [

@@ -5,7 +5,7 @@ import time
 
 from benchmarks.growth.options import Options
 from benchmarks.load.client import Send, connect
-from benchmarks.load.driver import drive
+from benchmarks.load.driver import drive, sending
 from benchmarks.rig import Rig
 from benchmarks.script import Script
 from benchmarks.tables import Table
@@ -22,7 +22,7 @@ async def measure(rig: Rig, options: Options, table: Table) -> None:
             server, before = rig.through(gateway), rig.ask_agent("/hook/counts")
             start, cpu = time.perf_counter(), {name: server.meters[name]() for name in ("server", "postgres")}
             async with connect(server.target, options.front, clients) as senders:
-                tasks = (await drive(senders, lambda client: client.send(send), 3 * options.seconds)).units  # noqa: B023
+                tasks = (await drive(senders, sending(send), 3 * options.seconds)).units
             while True:
                 seen = {name: count - before[name] for name, count in rig.ask_agent("/hook/counts").items()}
                 elapsed = time.perf_counter() - start

@@ -10,9 +10,11 @@ from functools import cache
 from typing import NamedTuple
 
 from a2a.types import (
+    CancelTaskRequest,
     GetTaskRequest,
     SendMessageConfiguration,
     SendMessageRequest,
+    SubscribeToTaskRequest,
     TaskPushNotificationConfig,
     TaskState,
 )
@@ -28,6 +30,11 @@ from benchmarks.wire.template import Template, Values
 HOST = "127.0.0.1"
 CALLS_PER_CHANNEL = 64
 
+_ABOUT_TASK = {
+    Operation.GET: GetTaskRequest,
+    Operation.CANCEL: CancelTaskRequest,
+    Operation.SUBSCRIBE: SubscribeToTaskRequest,
+}
 _numbers = itertools.count(secrets.randbits(80))
 
 
@@ -77,8 +84,7 @@ class Started(NamedTuple):
 
 @cache
 def _about_task(dialect: Dialect, operation: Operation) -> Request:
-    # The requests to get, cancel and subscribe are alike on the wire.
-    return Request(dialect, operation, GetTaskRequest(id=TASK), task=TASK)
+    return Request(dialect, operation, _ABOUT_TASK[operation](id=TASK), task=TASK)
 
 
 @cache

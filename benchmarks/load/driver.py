@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from benchmarks.load.client import Client
+from benchmarks.load.client import Client, Send
 
 T = TypeVar("T")
 Action = Callable[[Client], Awaitable[object]]
@@ -25,6 +25,10 @@ class Sample:
     @property
     def rate(self) -> float:
         return self.units / self.seconds
+
+
+def sending(send: Send) -> Action:
+    return lambda client: client.send(send)
 
 
 def percentiles(seconds: list[float]) -> tuple[float, float]:

@@ -79,7 +79,7 @@ class Dialect:
         """The bytes by which a reply shows that a task is in this state. Both protos number the states alike."""
         if self.binding == "grpc":
             return bytes([0x08, state])  # TaskStatus.state
-        status = Task(status={"state": state})  # type: ignore[arg-type]
+        status = Task(status={"state": state})
         reply = json.loads(self.reply(status))
         return compact(reply.get("result", reply)["status"]["state"])
 
