@@ -118,7 +118,12 @@ def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_bi
         and replace(source.provider, url=elsewhere(source.provider.url) or listing.addresses.url),
         documentation_url=elsewhere(source.documentation_url),
         icon_url=elsewhere(source.icon_url),
-        capabilities=replace(source.capabilities, streaming=True, push_notifications=True, extended_agent_card=True),
+        capabilities=replace(
+            source.capabilities,
+            streaming=True,
+            push_notifications=True,
+            extended_agent_card=bool(listing.schemes.declared),  # the protocol gives it only to the authenticated
+        ),
         security_schemes=listing.schemes.declared,
         security_requirements=[] if required is None else listing.schemes.requiring(required),
         skills=[

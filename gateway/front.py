@@ -182,6 +182,8 @@ class Front:
         visit.task, visit.changes_state = row.task(request)[:64], row.changes_state
 
         if row.run is None:
+            if not offer.listing.schemes.declared:
+                raise A2AError(Reason.UNSUPPORTED_OPERATION, "There is no extended card, since no caller authenticates")
             response = self._cards.published(await _discovered(offer), offer.listing, caller.scopes)
         else:
             run = partial(self._send, visit, row.run, caller, offer) if row.sends else row.run

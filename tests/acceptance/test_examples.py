@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import pytest
 import yaml
 from a2a.helpers import get_data_parts
+from a2a.types import GetExtendedAgentCardRequest, UnsupportedOperationError
 
 from tests.acceptance.scenario import collect, streamed_text
 from tests.agents.client import connect, message, state, text
@@ -30,6 +31,14 @@ async def test_the_stock_checker_answers_at_the_root_with_data(url):
             {"sku": "SKU-1001", "name": "Espresso machine", "quantity": 12}
         ]
         assert state(await client.send("Do you have SKU-7?")) == "rejected"
+
+
+async def test_with_no_callers_there_is_no_extended_card(url):
+    async with connect(url) as client:
+        assert not client.card.capabilities.extended_agent_card
+        client.card.capabilities.extended_agent_card = True  # or the SDK would not ask
+        with pytest.raises(UnsupportedOperationError):
+            await client.sdk.get_extended_agent_card(GetExtendedAgentCardRequest())
 
 
 async def test_the_hotel_booker_streams_offers_and_asks_until_one_is_chosen(url):
