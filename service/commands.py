@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -81,6 +83,9 @@ def serve(arguments: argparse.Namespace) -> int:
     Flags win over A2A_GATEWAY_* variables, and those over the file. SIGTERM or Ctrl-C drains and exits with 0; a second
     one exits at once. The file is read again when it changes, and on SIGHUP.
     """
+    # Before the slow imports. Until the loop runs, an exception unwinds the start and so stops the embedded server.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     from service import launch
 
     launch.serve(source_of(arguments))

@@ -5,7 +5,6 @@ import logging
 import resource
 import signal
 import socket
-import sys
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Protocol
@@ -39,9 +38,6 @@ class Crew(Protocol):
 
 
 def serve(source: Source) -> None:
-    # Until the loop runs, an exception unwinds the start and so stops the embedded server.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     text = source.read()
     config = source.load(text)
     logs.configure(config.service.log_level, config.service.log_format)

@@ -16,6 +16,7 @@ _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_mess
 _COLOURS = {"DEBUG": "2", "INFO": "32", "WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
 _CONTROLS = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
 _OURS = ("gateway", "bindings", "storage", "service")
+_text = False
 
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
@@ -60,12 +61,18 @@ class TextFormatter(logging.Formatter):
         return f"\x1b[{code}m{text}\x1b[0m" if self._colour and text else text
 
 
+def is_text() -> bool:
+    """Whether a person is reading."""
+    return _text
+
+
 def configure(level: str = "info", style: str = "auto") -> None:
     """Send logs to stderr. Libraries only warn, whatever the level: their debug lines hold headers and queries."""
+    global _text
     terminal = sys.stderr.isatty()
     handler = logging.StreamHandler()
-    as_json = style == "json" or (style == "auto" and not terminal)
-    handler.setFormatter(JsonFormatter() if as_json else TextFormatter(colour=terminal))
+    _text = style == "text" or (style == "auto" and terminal)
+    handler.setFormatter(TextFormatter(colour=terminal) if _text else JsonFormatter())
     threshold = logging.getLevelNamesMapping()[level.upper()]
     logging.basicConfig(handlers=[handler], level=max(threshold, logging.WARNING), force=True)
     logging.captureWarnings(True)
@@ -75,4 +82,4 @@ def configure(level: str = "info", style: str = "auto") -> None:
 
 
 status = logging.getLogger("service.status")
-"""Ready, reloaded and stopping: lines that scripts wait for, so no level hides them."""
+"""Lines that no level hides: those that scripts wait for, and audit lines, which have their own switch."""

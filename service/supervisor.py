@@ -60,7 +60,12 @@ class Supervisor:
         self._listening.close()  # or connections would queue for nobody once the workers stop accepting
         for child in self._children:
             child.process.terminate()
-        await asyncio.gather(*(child.ended() for child in self._children))
+        service = self._plan.config.service
+        try:
+            async with asyncio.timeout(service.shutdown_delay + service.shutdown_grace):
+                await asyncio.gather(*(child.ended() for child in self._children))
+        except TimeoutError:
+            log.warning("A worker did not stop within shutdown_grace, and is killed")
 
     async def close(self) -> None:
         for keeper in self._keepers:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from importlib.metadata import entry_points, version
 
 from opentelemetry import propagate, trace
@@ -16,6 +17,7 @@ from service.errors import StartError
 
 # As for HTTP's 4xx, a refusal that is the client's own doing does not mark a server's span as failed.
 _FAULTS = frozenset({Reason.INTERNAL, Reason.UNAVAILABLE, Reason.INVALID_AGENT_RESPONSE})
+_FLUSH_SECONDS = 1
 _HEADER_VALUE = re.compile(r"[ -~]{1,8192}")
 
 
@@ -52,8 +54,10 @@ class Traces:
         span.end()
 
     def close(self) -> None:
-        """Send the spans that are still waiting. Blocks."""
-        self._provider.shutdown()
+        """Send the spans that are still waiting. A collector that is down would be retried for ten seconds or more."""
+        flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(_FLUSH_SECONDS)
 
 
 def _exporter(name: str) -> SpanExporter:

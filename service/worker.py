@@ -30,7 +30,7 @@ from storage.retention import retain
 
 log = logging.getLogger(__name__)
 
-_CLOSING_SECONDS = 5  # of `shutdown_grace`, kept back for the last commits and replies
+_CLOSING_SECONDS = 3  # kept back from `shutdown_grace` for the last replies, and as much again for closing
 
 
 class Worker:
@@ -78,10 +78,12 @@ class Worker:
 
         async def after_delay() -> None:
             await asyncio.sleep(delay)
-            await asyncio.gather(parts.engine.drain(max(grace - _CLOSING_SECONDS, grace / 2)), self._grpc.stop(grace))
+            await asyncio.gather(
+                parts.engine.drain(max(grace - 2 * _CLOSING_SECONDS, grace / 2)), self._grpc.stop(grace)
+            )
 
         try:
-            async with asyncio.timeout(delay + max(grace - 1, grace * 0.75)):
+            async with asyncio.timeout(delay + max(grace - _CLOSING_SECONDS, grace * 0.75)):
                 await asyncio.gather(self._http.stop(delay), after_delay())
         except TimeoutError:
             log.warning("Some requests were still open when shutdown_grace ran out")
@@ -97,7 +99,7 @@ class Worker:
         config, database = plan.config, plan.database
         observer = Observer(self._metrics)
         if observer.traces:
-            cleanup.push_async_callback(asyncio.to_thread, observer.traces.close)
+            cleanup.callback(observer.traces.close)
         with database.explained():
             store = await PostgresStore.open(
                 database.dsn, database.direct_dsn, config.service.lease, self._metrics.committed
@@ -110,6 +112,8 @@ class Worker:
         push = Push(store, security.vault, config.service.webhooks, config.service.lease)
         cleanup.push_async_callback(push.close)
         engine = Engine(store, tenants.live)
+        # When a drain is cut short, runs must still be let go before their agents close, or they would fail.
+        cleanup.push_async_callback(engine.drain, 0)
         front = Front(engine, push.webhooks, security.vault, security.keyring, security.audit, observer)
         addresses = advertised(config, plan.http, plan.grpc)
         return Parts(config, addresses, store, engine, front, tenants, security, push, self._everyones, cleanup)

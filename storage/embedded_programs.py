@@ -1,14 +1,12 @@
 """Where the embedded server's programs come from, and who runs them."""
 
-import asyncio
-import fcntl
 import logging
 import os
 import pwd
 import re
 import shutil
 import subprocess
-import tempfile
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +71,11 @@ class Account:
             process = self.popen(command, stdout=subprocess.PIPE, **options)
         except OSError as error:
             return False, str(error)
-        output, _ = process.communicate()
+        try:
+            output, _ = process.communicate()
+        finally:
+            process.terminate()  # after Ctrl-C, which did not reach it
+            process.wait()
         return process.returncode == 0, output
 
     def reaches(self, directory: Path) -> bool:
@@ -120,31 +122,11 @@ def _install(account: Account, major: int) -> Path:
     prefix = _cache() / f"postgresql-{major}"
     advice = f"Install PostgreSQL {major} with your package manager, or set `database` to a server's URL."
     log.warning("Installing PostgreSQL %d from conda-forge into %s. This happens once.", major, prefix)
-    mask = os.umask(0o022)  # the account must be able to read what root installs
-    try:
-        prefix.mkdir(parents=True, exist_ok=True)
-        with open(prefix.with_suffix(".lock"), "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (prefix / "complete").exists():
-                with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
-                    asyncio.run(_download(major, prefix, Path(downloads)))
-                (prefix / "complete").touch()
-    except Exception as error:  # rattler's errors share no base class
-        raise EmbeddedError(f"PostgreSQL {major} could not be installed from conda-forge: {error}\n{advice}") from None
-    finally:
-        os.umask(mask)
+    # In a process of its own, which takes the solver's 80 MB with it. The account must be able to read what it writes.
+    command = [sys.executable, "-P", "-m", "storage.embedded_download", str(major), str(prefix)]
+    failure = subprocess.run(command, stdout=subprocess.PIPE, text=True, umask=0o022).stdout.strip()
+    if not (prefix / "complete").exists():
+        raise EmbeddedError(f"PostgreSQL {major} could not be installed from conda-forge: {failure}\n{advice}")
     if _major(account, prefix / "bin") != major:
         raise EmbeddedError(f"The PostgreSQL in {prefix} does not run on this machine.\n{advice}")
     return prefix / "bin"
-
-
-async def _download(major: int, prefix: Path, downloads: Path) -> None:
-    import rattler
-
-    records = await rattler.solve(
-        ["conda-forge"],
-        [f"postgresql {major}.*"],
-        gateway=rattler.Gateway(cache_dir=downloads / "index", show_progress=True),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=True)

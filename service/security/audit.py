@@ -6,8 +6,11 @@ import os
 import select
 from datetime import UTC, datetime
 
+import msgspec
+
 from gateway.events import encode
 from gateway.observer import AuditRecord
+from service import logs
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +29,10 @@ class AuditLog:
 
     def record(self, record: AuditRecord) -> None:
         if self.destination == "off":
+            return
+        if self.destination == "stderr" and logs.is_text():
+            fields = msgspec.to_builtins(record)
+            logs.status.info("%s %s", fields.pop("operation"), fields.pop("outcome"), extra=fields)
             return
         line = b'{"time":%b,"event":"audit",%b\n' % (encode(datetime.now(UTC)), encode(record)[1:])
         # Workers share the destination, and a pipe keeps a write whole only up to PIPE_BUF.

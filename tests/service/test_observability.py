@@ -10,7 +10,10 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from gateway.observer import AuditRecord
+from service import logs
 from service.logs import JsonFormatter, TextFormatter
+from service.security.audit import AuditLog
 from tests.agents.client import connect
 from tests.agents.forms import FORMS
 from tests.harness import eventually, free_port
@@ -140,6 +143,14 @@ async def test_workers_do_not_outlive_their_supervisor(gateway):
     assert len(pids) == 2
     gateway.kill()
     await eventually(lambda: not any(map(alive, pids)))
+
+
+def test_audit_lines_are_text_when_the_log_is(monkeypatch, caplog):
+    monkeypatch.setattr(logs, "is_text", lambda: True)
+    with caplog.at_level(logging.INFO, logs.status.name):
+        AuditLog("stderr").record(AuditRecord("CancelTask", "OK", "GRPC", "::1", caller="shop"))
+    [record] = caplog.records
+    assert TextFormatter(colour=False).format(record).endswith("CancelTask OK binding=GRPC peer=::1 caller=shop")
 
 
 def test_an_agents_words_cannot_forge_a_log_line():
