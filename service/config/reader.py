@@ -18,7 +18,7 @@ from service.config.tree import Node
 
 FAILED: Any = object()
 
-_SHAPES = {dict: "a mapping of keys to values", list: "a list", str: "a single value"}
+_SHAPES: dict[type, str] = {dict: "a mapping of keys to values", list: "a list", str: "a single value"}
 _CARD_VERSIONS = (("card", "version"), ("card", "protocolVersion"))  # text, even when written as 1.0
 _BOUNDS = {"gt": "more than", "ge": "at least", "lt": "less than", "le": "at most"}
 
