@@ -36,7 +36,9 @@ def _summaries(found: Subquery) -> Select[Any]:
     return select(found, opening.scalar_subquery()).order_by(found.c.updated_at.desc(), found.c.id.desc())
 
 
-_BY_ID = Query(_summaries(select(_COLUMNS).where(tasks.c.tenant == _TENANTS, tasks.c.id == bindparam("id")).subquery()))
+_BY_ID = Query(
+    _summaries(select(*_COLUMNS).where(tasks.c.tenant == _TENANTS, tasks.c.id == bindparam("id")).subquery())
+)
 
 
 @cache
@@ -48,7 +50,7 @@ def _newest(one_caller: bool, context: bool, state: TaskState | None, paged: boo
     if paged:
         position = tuple_(bindparam("at", type_=TIME), bindparam("before_id", type_=Text))
         filters.append(tuple_(tasks.c.updated_at, tasks.c.id) < position)
-    each = select(_COLUMNS).where(*filters).order_by(tasks.c.updated_at.desc(), tasks.c.id.desc()).limit(_LIMIT)
+    each = select(*_COLUMNS).where(*filters).order_by(tasks.c.updated_at.desc(), tasks.c.id.desc()).limit(_LIMIT)
     pages = each.lateral("pages")
     merged = select(pages).select_from(owners.join(pages, true()))
     return Query(_summaries(merged.order_by(pages.c.updated_at.desc(), pages.c.id.desc()).limit(_LIMIT).subquery()))

@@ -58,7 +58,9 @@ def _send(subcommands: Subcommands) -> None:
         a2a-gateway send reviewer - < notes.txt""",
     )
     send.add_argument("agent", metavar="AGENT")
-    send.add_argument("text", nargs="*", metavar="TEXT", help="the message; - reads it from standard input")
+    # Not nargs="*", which matches nothing straight after AGENT and then refuses any text that follows an option.
+    text = send.add_argument("text", nargs="+", default=[], metavar="TEXT", help="the message; - reads standard input")
+    text.required = False
     send.add_argument("--data", action="append", default=[], metavar="JSON", help="add a data part")
     send.add_argument("--file", action="append", default=[], type=Path, metavar="PATH", help="add a file")
     send.add_argument("--task", default="", metavar="ID", help="continue this task")

@@ -18,6 +18,8 @@ export function filters(section, query, controls) {
     control.ariaLabel = label;
     control.value = query[control.name] ?? "";
     form.append(control);
+    // Each change builds the form anew.
+    if (control.name === document.activeElement?.name) queueMicrotask(() => control.focus());
   }
   function apply(event) {
     event.preventDefault();
