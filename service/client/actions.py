@@ -58,7 +58,10 @@ def run(name: str, options: Namespace) -> Exit:
         terminal.remark(f"error: {error}")
         return Exit.USAGE
     except UnreachableError as error:
-        terminal.remark(f"error: Cannot reach the gateway at {options.url}: {error}\nIs it running? See --url.")
+        address, flag = (
+            (options.grpc, "--grpc") if options.binding == "grpc" and options.grpc else (options.url, "--url")
+        )
+        terminal.remark(f"error: Cannot reach the gateway at {address}: {error}\nIs it running? See {flag}.")
         return Exit.UNAVAILABLE
     except BrokenOffError as error:
         terminal.remark(f"error: The connection to the gateway broke, perhaps after the request arrived: {error}")

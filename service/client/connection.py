@@ -85,7 +85,8 @@ class Connection:
         if self._options.binding == "rest":
             return RestLink(self._http, url, spoken.rest[CURRENT], CURRENT, _LIMITS), request
         if self._grpc is None:
-            channel = open_channel(self._options.grpc or await self._grpc_address(url), self._credentials(), _LIMITS)
+            self._options.grpc = self._options.grpc or await self._grpc_address(url)
+            channel = open_channel(self._options.grpc, self._credentials(), _LIMITS)
             self._cleanup.push_async_callback(channel.close, None)
             self._grpc = GrpcLink(channel, spoken.grpc[CURRENT], CURRENT, _LIMITS)
         return self._grpc, replace(request, tenant=agent)
