@@ -14,7 +14,7 @@ MESSAGE_PREFIX = b"bench-message-"
 MESSAGE, TASK = hole("message", ID_WIDTH), hole("task", ID_WIDTH)
 RECORD_MARK = b"SKU-"
 SCRIPT = re.compile(rb"script\(([\d,]+)\)")
-_RECORD_BYTES = 124
+_RECORD_BYTES = 118
 
 
 @dataclass(frozen=True)
