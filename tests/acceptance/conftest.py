@@ -1,8 +1,10 @@
 """One gateway for all of these tests, with a tenant for each form of the scripted agent."""
 
 import itertools
+import json
 from contextlib import AsyncExitStack, ExitStack
 
+import httpx
 import pytest
 
 from tests.acceptance.scenario import KEYS
@@ -43,6 +45,21 @@ async def dial(gateway):
 @pytest.fixture
 async def client(dial):
     return await dial()
+
+
+@pytest.fixture
+async def post(gateway):
+    """`await post(tenant, method, params)`: JSON-RPC with no SDK and no version header; gives the reply's text."""
+    headers = {"authorization": f"Bearer {KEYS['alice']}", "content-type": "application/json"}
+    async with httpx.AsyncClient(
+        base_url=gateway.url, headers=headers, trust_env=False, verify=False, timeout=60
+    ) as http:
+
+        async def post(tenant, method, params, encode=json.dumps):
+            body = encode({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
+            return (await http.post(f"/{tenant}", content=body)).text
+
+        yield post
 
 
 @pytest.fixture

@@ -3,27 +3,17 @@
 import asyncio
 import json
 
-import httpx
 import pytest
 
-from tests.acceptance.scenario import KEYS
 from tests.agents import raw as say
 from tests.agents.forms import GRPC, JSONRPC_03
 
 EXACT = '{"whole":5,"float":5.0,"long":9007199254740993,"fine":0.10000000000000000555,"role":"user","task_id":"t"}'
 
 
-@pytest.fixture
-async def post(gateway):
-    """JSON-RPC with `EXACT` written wherever the parameters hold "@"; gives the reply's text."""
-    headers = {"authorization": f"Bearer {KEYS['alice']}", "content-type": "application/json"}
-    async with httpx.AsyncClient(base_url=gateway.url, headers=headers, trust_env=False, verify=False) as http:
-
-        async def post(tenant, method, params):
-            body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).replace('"@"', EXACT)
-            return (await http.post(f"/{tenant}", content=body)).text
-
-        yield post
+def exactly(value):
+    """JSON with `EXACT` written wherever the value holds "@"."""
+    return json.dumps(value).replace('"@"', EXACT)
 
 
 def exact_message():
@@ -33,13 +23,15 @@ def exact_message():
 @pytest.mark.parametrize("version", ["1.0", "0.3"])
 async def test_json_keeps_its_digits_at_every_level_there_and_back(stage, post, version):
     raw, _ = await stage(version)
-    sending = asyncio.create_task(post(raw.tenant, "SendMessage", {"message": exact_message(), "metadata": "@"}))
+    sending = asyncio.create_task(
+        post(raw.tenant, "SendMessage", {"message": exact_message(), "metadata": "@"}, exactly)
+    )
     call = await raw.next()
     assert call.body.decode().count(EXACT) == 4
 
     artifact = {"artifactId": "a", "parts": [{"data": "@", "metadata": "@"}], "metadata": "@"}
     result = {"task": say.task("t", "completed", artifacts=[artifact], metadata="@")}
-    call.respond(json.dumps({"jsonrpc": "2.0", "id": call.id, "result": result}).replace('"@"', EXACT).encode())
+    call.respond(exactly({"jsonrpc": "2.0", "id": call.id, "result": result}).encode())
     reply = await sending
     assert reply.count(EXACT) == 7  # the agent's four, and the message's three in the history
 
@@ -48,14 +40,14 @@ async def test_json_keeps_its_digits_at_every_level_there_and_back(stage, post, 
 
 
 async def test_through_a_grpc_agent_a_long_integer_travels_as_its_digits(post):
-    reply = await post(GRPC, "SendMessage", {"message": exact_message()})
+    reply = await post(GRPC, "SendMessage", {"message": exact_message()}, exactly)
     data = json.loads(reply)["result"]["task"]["artifacts"][0]["parts"][0]["data"]
     assert data["long"] == "9007199254740993"
     assert (repr(data["whole"]), repr(data["float"])) == ("5", "5")
 
 
 async def test_a_grpc_client_reads_a_long_integer_as_its_digits(post, dial):
-    reply = await post(JSONRPC_03, "SendMessage", {"message": exact_message()})
+    reply = await post(JSONRPC_03, "SendMessage", {"message": exact_message()}, exactly)
     task = await (await dial(JSONRPC_03, GRPC)).get(json.loads(reply)["result"]["task"]["id"])
     data = task.history[0].parts[0].data.struct_value
     assert (data["long"], data["whole"]) == ("9007199254740993", 5)

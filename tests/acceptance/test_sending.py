@@ -2,9 +2,11 @@
 
 import asyncio
 
+import httpx
 import pytest
 from a2a import types
 from a2a.client import A2AClientError
+from google.protobuf.json_format import MessageToDict
 
 from tests.acceptance.scenario import collect, reaches, streamed_text
 from tests.agents import raw as say
@@ -12,16 +14,17 @@ from tests.agents.client import message, outline, state, text
 from tests.agents.forms import FORMS, JSONRPC, REST
 from tests.agents.raw import RawAgent
 from tests.agents.server import EXTENSION
-from tests.harness import eventually, free_port
+from tests.harness import eventually, free_port, sql
 
 streaming_or_not = pytest.mark.parametrize("tenant", [JSONRPC, f"{JSONRPC}-plain"], ids=str)
 
 
-async def test_a_task_is_hidden_until_the_agent_answers_with_one(stage):
+async def test_a_task_is_recorded_first_but_hidden_until_the_agent_answers_with_one(gateway, stage):
     raw, client = await stage()
     sending = asyncio.create_task(client.send("hello"))
     call = await raw.next()
     assert call.method == "SendStreamingMessage"
+    assert len(sql(gateway.database, "SELECT 1 FROM runs WHERE tenant = $1", raw.tenant)) == 1
     assert (await client.list()).total_size == 0
 
     call.event({"task": say.task("t", "working")})
@@ -174,3 +177,30 @@ async def test_extensions_are_asked_of_the_agent_in_its_own_dialect(dial, agent,
     assert delivery["extensions"] == delivery["request"]["message"]["extensions"] == [EXTENSION]
     assert delivery["headers"]["a2a-version"] == agent_form.version
     assert "authorization" not in delivery["headers"]
+
+
+@pytest.mark.parametrize(("version", "header"), [("1.0", "A2A-Extensions"), ("0.3", "X-A2A-Extensions")])
+async def test_the_client_learns_which_extensions_the_agent_activated(gateway, stage, version, header):
+    raw, client = await stage(version)
+
+    def answer(call):
+        call.reply_headers[header] = EXTENSION
+        call.event(say.status("t", "completed", "Done"))
+
+    raw.answers["send"] = answer
+    headers = client.headers | {"a2a-extensions": f"{EXTENSION}, urn:unknown"}
+    async with httpx.AsyncClient(headers=headers, trust_env=False, verify=False, timeout=60) as http:
+        for verb in ("send", "stream"):
+            body = {"message": MessageToDict(message())}
+            response = await http.post(f"{gateway.url}/{raw.tenant}/message:{verb}", json=body)
+            assert response.headers["a2a-extensions"] == EXTENSION
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_the_agents_timeouts_do_not_bound_a_send(stage, streaming):
+    raw, client = await stage(streaming=streaming, call_timeout=0.05, outage_deadline=0.05)
+    sending = asyncio.create_task(client.send("hello"))
+    call = await raw.next()
+    await asyncio.sleep(0.3)
+    call.reply({"task": say.task("t", "completed")})
+    assert state(await sending) == "completed"

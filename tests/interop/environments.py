@@ -21,7 +21,7 @@ PACKAGES = {
 
 @cache
 def command(peer: str, role: str) -> tuple[str, ...]:
-    """The command that runs this peer's "agent" or "client"."""
+    """The command that runs this peer in a role, such as "agent" or "client"."""
     home = CACHE / peer
     installed, wanted = home / "installed.txt", "\n".join(PACKAGES[peer])
     if not installed.exists() or installed.read_text() != wanted:

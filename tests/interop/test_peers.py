@@ -9,7 +9,7 @@ import pytest
 from a2a.helpers import new_data_part
 from a2a.types import Part
 
-from tests.acceptance.scenario import KEYS, collect, converse, streamed_text
+from tests.acceptance.scenario import KEYS, collect, converse, reaches, streamed_text
 from tests.agents.client import connect, message, state, text
 from tests.agents.forms import FORMS, GRPC, JSONRPC_03
 from tests.agents.processes import serving
@@ -39,8 +39,11 @@ def tenant(sdk, form):
     return f"{sdk.replace('.', '')}-{form}"
 
 
+SCRIPTED_PEERS = [*(tenant(*each) for each in SDK_FORMS), "fasta2a"]
+
+
 @pytest.fixture(scope="module")
-def url(start_module_gateway, agent):
+def gateway(start_module_gateway, agent):
     with ExitStack() as running:
         agents = {"scripted": agent.url()}
         for framework in ("adk", "fasta2a"):
@@ -50,7 +53,12 @@ def url(start_module_gateway, agent):
             agents[tenant(sdk, form)] = {"url": urls[sdk], "binding": form.binding, "raw_file_bytes": sdk == "js-0.3"}
         # 0.3's gRPC requests cannot name a tenant, so these clients call as someone who has only one agent.
         callers = {"alice": {"api_key": KEY, "agents": "*"}, "bob": {"api_key": KEYS["bob"], "agents": ["scripted"]}}
-        yield start_module_gateway({"agents": agents, "callers": callers}).url
+        yield start_module_gateway({"agents": agents, "callers": callers})
+
+
+@pytest.fixture
+def url(gateway):
+    return gateway.url
 
 
 def run_client(peer, *arguments):
@@ -59,7 +67,7 @@ def run_client(peer, *arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("name", [*(tenant(*each) for each in SDK_FORMS), "fasta2a"])
+@pytest.mark.parametrize("name", SCRIPTED_PEERS)
 async def test_as_an_agent(url, name):
     async with connect(f"{url}/{name}/", GRPC, key=KEY) as client:
         await converse(client, lists=True)
@@ -109,3 +117,16 @@ async def test_adk_as_an_agent_keeps_one_session_for_a_context(url, form):
 def test_adk_as_a_client(url, name, answers):
     card = f"{url}/{name}/jsonrpc/.well-known/agent-card.json"
     assert run_client("adk", card, KEY, "hello", "chunks 3") == [{"text": each, "errors": []} for each in answers]
+
+
+async def test_tasks_at_every_peer_are_taken_up_again_after_a_restart(gateway):
+    tasks = {}
+    for name in SCRIPTED_PEERS:
+        async with connect(f"{gateway.url}/{name}/", key=KEY) as client:
+            tasks[name] = await reaches(client, (await client.start("wait")).id, "working"), await client.send("ask")
+    gateway.restart()
+    for name, (working, asked) in tasks.items():
+        async with connect(f"{gateway.url}/{name}/", key=KEY) as client:
+            assert state(await client.send(message(task_id=asked.id))) == "completed", name
+            assert state(await client.get(working.id)) == "working", name
+            assert state(await client.cancel(working.id)) == "canceled", name
