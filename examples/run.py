@@ -1,6 +1,8 @@
 """`make run`: the example agents with a gateway in front of them, until Ctrl-C. Arguments go to `a2a-gateway serve`."""
 
 import json
+import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -23,6 +25,7 @@ def welcome(http: Address, grpc: Address) -> str:
     def message(text: str) -> dict[str, object]:
         return {"message": {"messageId": "1", "role": "ROLE_USER", "parts": [{"text": text}]}}
 
+    client = shlex.quote(os.path.relpath(Path(sys.executable).with_name("a2a-gateway")))
     stock = json.dumps(message("Do you have SKU-1001?"))
     hotel = json.dumps({"tenant": "hotel", **message("Book a hotel in Lisbon")})
     return f"""
@@ -31,7 +34,9 @@ The gateway is running, with two agents behind it. Ask one over HTTP:
   curl http://{http}/stock/message:send -H 'Content-Type: application/json' -H 'A2A-Version: 1.0' \\
     -d '{stock}'
 
-Stream from the other over gRPC:
+Stream from the other over gRPC, with the gateway's own client or with grpcurl:
+
+  {client} send hotel "Book a hotel in Lisbon" --binding grpc --url http://{http}
 
   grpcurl -plaintext \\
     -d '{hotel}' \\
