@@ -9,6 +9,7 @@ from gateway.errors import A2AError, Reason
 _OPEN, _CLOSE = b"\x01", b"\xff"  # +1 and -1 as signed bytes
 _STEPS = bytes.maketrans(b"[{]}", _OPEN * 2 + _CLOSE * 2)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[{]}"'))
+_SMALL = 4096  # up to here, counting brackets is the quickest way to pass a body
 _HIDDEN = b"\xfe\xfe"  # never part of UTF-8
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _LONE_SURROGATE = re.compile(
@@ -38,12 +39,18 @@ def check_json(body: bytes, max_depth: int) -> bytes:
 
 
 def _too_deep(body: bytes, max_depth: int) -> bool:
-    if body.count(b"{") + body.count(b"[") <= max_depth:
+    if len(body) < _SMALL and body.count(b"{") + body.count(b"[") <= max_depth:
         return False
     if 0x5C in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    # Dropping two adjacent quotes leaves every bracket on its side of the strings, and few quotes to split on.
-    steps = b"".join(body.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')[::2])
+    marks = body.translate(_STEPS, _NOT_STRUCTURE)
+    if marks.count(b'""') * 2 == marks.count(b'"'):  # no string holds a bracket
+        steps = marks.translate(None, b'"')
+    else:
+        # Dropping two adjacent quotes leaves every bracket on its side of the strings, and few quotes to split on.
+        steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    if len(steps) <= max_depth:
+        return False
     if _OPEN * (max_depth + 1) in steps:
         return True
     # Removing the innermost pairs takes one level off the whole document. It pays while the document shrinks fast.

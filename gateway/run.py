@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Coroutine
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from gateway.agents import Agent, Errand, Origin, Tenant
@@ -143,9 +144,12 @@ class Run:
     def spawn(self, activity: Coroutine[None, None, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(self._perform(activity))
         self._activities.add(task)
-        # A task that is canceled before its first step never enters `_perform`.
-        task.add_done_callback(lambda _: (activity.close(), self._retire(task)))
+        task.add_done_callback(partial(self._on_finished, activity))
         return task
+
+    def _on_finished(self, activity: Coroutine[None, None, None], task: asyncio.Task[None]) -> None:
+        activity.close()  # a task that is canceled before its first step never starts it
+        self._retire(task)
 
     async def _perform(self, activity: Coroutine[None, None, None]) -> None:
         try:

@@ -29,6 +29,7 @@ from sqlalchemy import (
     case,
     delete,
     exists,
+    false,
     func,
     literal,
     null,
@@ -50,9 +51,10 @@ ANSWER_LIFETIME = timedelta(minutes=2)
 _SHARDS = 16
 
 _TEXT, _BYTES, _FLAG, _SMALL, _INT, _BIG = Text(), LargeBinary(), Boolean(), SmallInteger(), Integer(), BigInteger()
-_TASK = {"tenant": _TEXT, "task_id": _TEXT}
+_Columns = dict[str, TypeEngine[Any]]
+_TASK: _Columns = {"tenant": _TEXT, "task_id": _TEXT}
 _OWNER = {"tenant": _TEXT, "caller": _TEXT}
-_RUN = {
+_RUN: _Columns = {
     **_TASK,
     "caller": _TEXT,
     "context_id": _TEXT,
@@ -65,7 +67,7 @@ _RUN = {
     "opened": _FLAG,
     "canceling": _FLAG,
 }
-_COLUMNS: dict[str, dict[str, TypeEngine[Any]]] = {
+_COLUMNS: dict[str, _Columns] = {
     "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
     "begins": _RUN,
     "claims": {**_TASK, "caller": _TEXT, "context_id": _TEXT},
@@ -100,7 +102,18 @@ _COLUMNS: dict[str, dict[str, TypeEngine[Any]]] = {
     "push": {**_TASK, "id": _TEXT, "sealed": _BYTES, "delivered": _INT, "owed": _INT},
     "owed": {**_TASK, "seq": _INT},
 }
+# A section that a batch does not need still costs time, but each mix of sections is compiled, planned and kept.
+# Taking them in these groups makes at most 31 statements.
+_GROUPS = (
+    frozenset({"begins"}),
+    frozenset({"events", "owed"}),
+    frozenset({"tasks", "counts", "contexts"}),
+    frozenset({"progress", "ends"}),
+    frozenset({"keys", "claims", "answers", "freed", "push"}),
+)
 _PARAMETERS = {section: [f"{section}_{name}" for name in columns] for section, columns in _COLUMNS.items()}
+
+_EMPTY: dict[str, Any] = {name: () for names in _PARAMETERS.values() for name in names}
 
 _EPOCH = bindparam("my_epoch", type_=BigInteger)
 _BATCH = bindparam("this_batch", type_=BigInteger)
@@ -117,10 +130,10 @@ BAR = Query(_ADVANCE.where(processes.c.batch == bindparam("seen")))
 
 def statement(rows: Rows) -> tuple[Query, dict[str, Any]]:
     """Its one row holds `leased`, then `pushed`, then arrays with the ids of the tasks whose requests were granted."""
-    params: dict[str, Any] = {}
+    params = _EMPTY.copy()
     for section, values in rows.items():
         params.update(zip(_PARAMETERS[section], zip(*values, strict=True), strict=True))
-    return _build(frozenset(rows)), params
+    return _build(frozenset().union(*[group for group in _GROUPS if not group.isdisjoint(rows)])), params
 
 
 class _Builder:
@@ -130,7 +143,7 @@ class _Builder:
         self._keys: CTE | None = None
         self._ctes: list[CTE] = []
         self._granting: list[CTE] = []
-        self._pushed: ColumnElement[bool] = literal("push" in sections)
+        self._pushed: ColumnElement[bool] = false()
 
     def build(self) -> Select[Any]:
         for section, columns in _COLUMNS.items():
@@ -212,7 +225,7 @@ class _Builder:
         row = _insert(schema.push_configs, new)
         sealed = {"sealed": row.excluded.sealed}
         self._add(row.on_conflict_do_update(constraint=schema.push_configs.primary_key, set_=sealed))
-        self._add(_insert(outbox, new, config_id=new.id).on_conflict_do_nothing())
+        self._add_to_outbox(_insert(outbox, new, config_id=new.id).on_conflict_do_nothing())
 
     def _add_owed(self, new: Any) -> None:
         cursors = select(outbox).where(outbox.c.tenant == new.tenant, outbox.c.task_id == new.task_id)
@@ -221,8 +234,10 @@ class _Builder:
         # A row that is behind already is being delivered or is backing off, and its time must stand.
         due_at = case((outbox.c.owed <= outbox.c.delivered, func.now()), else_=outbox.c.due_at)
         changes = {"owed": func.greatest(outbox.c.owed, row.excluded.owed), "due_at": due_at}
-        owed = row.on_conflict_do_update(constraint=outbox.primary_key, set_=changes).returning(outbox.c.owed)
-        self._pushed = or_(self._pushed, exists(select(self._add(owed))))
+        self._add_to_outbox(row.on_conflict_do_update(constraint=outbox.primary_key, set_=changes))
+
+    def _add_to_outbox(self, rows: Insert) -> None:
+        self._pushed = or_(self._pushed, exists(select(self._add(rows.returning(outbox.c.owed)))))
 
 
 def _insert(table: Table, new: Any, *where: ColumnElement[bool], **values: ColumnElement[Any]) -> Insert:

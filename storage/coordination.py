@@ -80,7 +80,7 @@ _ORPHANS = Query(
 )
 _IN_FLIGHT = Query(select(runs.c.task_id).where(runs.c.tenant == _TENANT, runs.c.fingerprint == bindparam("digest")))
 
-_RECEIPT = Query(select(idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
+_RECEIPT = Query(select(*idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
 _FORGET = Query(delete(idempotency_keys).where(_THE_KEY, idempotency_keys.c.turn_id == bindparam("of_turn")))
 
 _recorded = exists().where(_THE_RUN, runs.c.turn_id == _ID)

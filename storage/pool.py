@@ -60,6 +60,7 @@ class Query:
     def _compiled(self) -> tuple[str, list[str], dict[str, Any]]:
         compiled = self._statement.compile(dialect=_DIALECT)
         assert isinstance(compiled, SQLCompiler)
+        del self._statement  # its tree is a hundred times the size of its text
         constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
         return compiled.string, list(compiled.positiontup or ()), constants
 
@@ -76,7 +77,7 @@ async def connect(dsn: str) -> Connection:
     connection: Connection = await asyncpg.connect(
         dsn,
         timeout=CONNECT_TIMEOUT,
-        statement_cache_size=0 if pooled else 500,
+        statement_cache_size=0 if pooled else 200,
         max_cacheable_statement_size=0,
         max_cached_statement_lifetime=0,
     )

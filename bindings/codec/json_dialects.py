@@ -1,6 +1,6 @@
 """A2A 1.0 as JSON: JSON-RPC's params and results, and REST."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -17,7 +17,9 @@ from gateway.events import Event, encode
 from gateway.model import AgentCard
 from gateway.operations import Operation
 
-_CANONICAL = {kind: (msgspec.json.Decoder(kind).decode, check) for kind, check in IS_CANONICAL.items()}
+_CANONICAL: dict[type, tuple[Callable[[bytes], Any], Callable[[Any], bool]]] = {
+    kind: (msgspec.json.Decoder(kind).decode, check) for kind, check in IS_CANONICAL.items()
+}
 
 
 class TolerantJson(BaseDialect):
@@ -76,7 +78,7 @@ class Routed(TolerantJson):
 
 
 class JsonRpc(CanonicalJson):
-    operations: Mapping[str, Operation] = {operation.value: operation for operation in Operation}
+    operations: Mapping[str, Operation] = routes.BY_NAME
     methods: Mapping[Operation, str] = {operation: operation.value for operation in Operation}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
-from google.api.annotations_pb2 import http
+from google.api.annotations_pb2 import http  # type: ignore[import-untyped]
 from google.protobuf.descriptor import MethodDescriptor
 
 from bindings.descriptors import POOL, SERVICES
@@ -14,6 +14,7 @@ from bindings.dialect import Route
 from gateway.errors import invalid
 from gateway.operations import Operation
 
+BY_NAME = {operation.value: operation for operation in Operation}
 VARIABLE = re.compile(r"\{(\w+)(?:=([^}]*))?\}")
 
 
@@ -23,7 +24,7 @@ def methods(version: str) -> list[MethodDescriptor]:
 
 def http_rule(method: MethodDescriptor) -> tuple[str, str]:
     """The verb and the path pattern, as the proto has them."""
-    rule = method.GetOptions().Extensions[http]  # type: ignore[index]
+    rule = method.GetOptions().Extensions[http]
     verb = rule.WhichOneof("pattern")
     return verb.upper(), getattr(rule, verb)
 
@@ -39,7 +40,7 @@ def with_both_subscribe_verbs(routes: list[Route], preferred: str) -> Iterator[R
 
 
 def declared_routes() -> list[Route]:
-    rules = {Operation(method.name): http_rule(method) for method in methods("1.0")}
+    rules = {BY_NAME[method.name]: http_rule(method) for method in methods("1.0")}
     return [Route(verb, VARIABLE.sub(r"{\1}", pattern), operation) for operation, (verb, pattern) in rules.items()]
 
 

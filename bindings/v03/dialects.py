@@ -19,7 +19,7 @@ from gateway.events import Event, encode
 from gateway.model import AgentCard, StreamResponse
 from gateway.operations import Operation
 
-_BY_RPC_NAME = {operation.value: operation for operation in Operation} | {
+_BY_RPC_NAME = routes.BY_NAME | {
     "TaskSubscription": Operation.SUBSCRIBE_TO_TASK,
     "ListTaskPushNotificationConfig": Operation.LIST_TASK_PUSH_NOTIFICATION_CONFIGS,
     "GetAgentCard": Operation.GET_EXTENDED_AGENT_CARD,
