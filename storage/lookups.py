@@ -11,6 +11,7 @@ from sqlalchemy import (
     Delete,
     FromClause,
     ScalarSelect,
+    Select,
     Table,
     any_,
     column,
@@ -32,7 +33,7 @@ def lacks(table: Table, *conditions: ColumnElement[bool]) -> ColumnElement[bool]
 
 def delete_each(table: Table, source: FromClause, *conditions: ColumnElement[bool]) -> Delete:
     """For each row of `source`, delete the rows that meet the conditions. One that changes meanwhile may stay."""
-    matches = select(column("ctid")).select_from(table).where(*conditions).correlate(source)
+    matches: Select[Any] = select(column("ctid")).select_from(table).where(*conditions).correlate(source)
     found = matches.offset(0).lateral()  # OFFSET keeps it from being merged into a join
     places = select(found.c.ctid).select_from(source.join(found, true())).correlate(None)
     return delete(table).where(column("ctid") == any_(func.array(places.scalar_subquery())))

@@ -162,7 +162,7 @@ def _drop_count() -> Query:
 _OWNED = runs.c.epoch.is_not(None)
 _CONTEXT = tuple_(*contexts.primary_key)
 _UNUSED = (
-    lacks(tasks, tuple_(*tasks.c["tenant", "caller", "context_id"]) == _CONTEXT, text("context_id <> ''")),
+    lacks(tasks, tuple_(*tasks.c["tenant", "caller", "context_id"]) == _CONTEXT, tasks.c.context_id != text("''")),
     _CONTEXT.not_in(select(*runs.c["tenant", "caller", "context_id"])),
 )
 _OWNERS = Query(_page(task_counts.c.tenant, task_counts.c.caller).distinct())

@@ -44,14 +44,18 @@ class Job:
     replay: list[Numbered] = field(default_factory=list)
 
 
-def plan(rng: random.Random, count: int, prefix: str, kinds: Sequence[str] = KINDS) -> list[Job]:
-    """Most tasks are short. One in ten runs for seconds, so as to outlast a takeover."""
+def plan(rng: random.Random, count: int, prefix: str, kinds: Sequence[str] = KINDS, longest: float = 5) -> list[Job]:
+    """Most tasks are short. One in ten runs for up to `longest` seconds, so as to outlast a takeover."""
     return [
         Job(
             f"{prefix}-{n}",
             rng.choice(TENANTS),
             rng.choice(kinds),
-            *((rng.randint(4, 10), 0.5) if rng.random() < 0.1 else (rng.randint(1, 8), rng.choice([0, 0.02, 0.05]))),
+            *(
+                (rng.randint(4, 10), longest / 10)
+                if rng.random() < 0.1
+                else (rng.randint(1, 8), rng.choice([0, 0.02, 0.05]))
+            ),
             webhook=rng.random() < 0.3,
             own_context=rng.random() < 0.5,
         )

@@ -19,7 +19,7 @@ def cluster():
 
 @pytest.fixture(scope="module")
 async def rolled(cluster):
-    jobs = plan(random.Random(1), 240, "rolling", ["blocking", "stream", "immediate", "two turns"])
+    jobs = plan(random.Random(1), 240, "rolling", ["blocking", "stream", "immediate", "two turns"], longest=1)
     return await cluster.drive(jobs, [Fault("drain", n) for n in range(REPLICAS)], clients=48)
 
 
@@ -29,9 +29,9 @@ def test_a_rolling_restart_of_every_replica_under_load_fails_no_task(rolled):
     assert any(job.resumes for job in rolled.jobs)
 
 
-async def test_no_promise_is_broken_by_one_fault_of_each_kind(cluster):
-    rng = random.Random(1)
-    record = await cluster.drive(plan(rng, 300, "chaos"), schedule(rng, len(FAULTS)), clients=48)
+async def test_no_promise_is_broken_by_one_crash_of_each_kind(cluster):
+    rng, crashes = random.Random(1), [kind for kind in FAULTS if kind != "drain"]
+    record = await cluster.drive(plan(rng, 300, "chaos", longest=2), schedule(rng, len(crashes), crashes), clients=48)
     assert violations(record) == []
     assert cluster.tracebacks() == []
     assert sum(outcome(job) == "completed" for job in record.jobs) > len(record.jobs) / 2

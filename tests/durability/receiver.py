@@ -30,6 +30,7 @@ class Receiver:
         self.port = free_port()
         self.attempts: defaultdict[str, list[Notification]] = defaultdict(list)
         self.statuses: dict[str, int] = {}
+        self.waiting = 0  # unanswered requests whose sender has not hung up
 
     async def __aenter__(self) -> Self:
         self._runner = web.ServerRunner(web.Server(self._take, handler_cancellation=True), shutdown_timeout=0.1)
@@ -60,5 +61,9 @@ class Receiver:
         query = request.raw_path.partition("?")[2]
         self.attempts[name].append(Notification(request.headers, await request.read(), query, status))
         if not status:
-            await asyncio.Event().wait()
+            self.waiting += 1
+            try:
+                await asyncio.Event().wait()
+            finally:
+                self.waiting -= 1
         return web.Response(status=status, text="ok", headers={"Location": "/redirected", "Set-Cookie": "a=b"})

@@ -7,7 +7,20 @@ from contextlib import suppress
 from typing import Self
 from urllib.parse import parse_qs, urlsplit
 
+from tests.harness import eventually
+
 _READY_FOR_QUERY = b"Z\0\0\0\x05I"
+
+
+class Trap:
+    def __init__(self, marker: bytes) -> None:
+        self.marker = marker
+        self.caught, self.released, self.answered = threading.Event(), threading.Event(), threading.Event()
+
+    async def run_and_lose_the_reply(self) -> None:
+        """Let the statement run to its commit, and then cut its connection instead of answering."""
+        self.released.set()
+        await eventually(self.answered.is_set)
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -22,8 +35,7 @@ class Relay(socketserver.ThreadingTCPServer):
         self.upstream = f"{query['host'][0]}/.s.PGSQL.{query['port'][0]}"
         self.dsn = f"postgresql://{parts.username}@127.0.0.1:{self.server_address[1]}{parts.path}?sslmode=disable"
         self.links: list[_Link] = []
-        self.marker: bytes | None = None
-        self.replies_lost = 0
+        self.trap: Trap | None = None
 
     def __enter__(self) -> Self:
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -33,9 +45,10 @@ class Relay(socketserver.ThreadingTCPServer):
         self.shutdown()
         self.server_close()
 
-    def lose_reply_to(self, marker: bytes) -> None:
-        """Let the next statement that holds `marker` commit, and then cut its connection instead of answering."""
-        self.marker = marker
+    def catch(self, marker: bytes) -> Trap:
+        """Hold back the next statement that contains `marker`."""
+        self.trap = Trap(marker)
+        return self.trap
 
     def silence_listeners(self) -> None:
         """Drop all traffic on the connections that LISTEN, without closing them."""
@@ -48,7 +61,8 @@ class Relay(socketserver.ThreadingTCPServer):
 
 class _Link(socketserver.BaseRequestHandler):
     server: Relay
-    listens = silent = doomed = False
+    listens = silent = False
+    trap: Trap | None = None
 
     def handle(self) -> None:
         self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -58,8 +72,10 @@ class _Link(socketserver.BaseRequestHandler):
             threading.Thread(target=self._answer, args=[postgres], daemon=True).start()
             while data := self.request.recv(1 << 20):
                 self.listens |= b"LISTEN" in data
-                if self.server.marker and self.server.marker in data:
-                    self.server.marker, self.doomed = None, True
+                if (trap := self.server.trap) and trap.marker in data:
+                    self.server.trap, self.trap = None, trap
+                    trap.caught.set()
+                    trap.released.wait(60)
                 if not self.silent:
                     postgres.sendall(data)
             postgres.shutdown(socket.SHUT_RDWR)
@@ -68,9 +84,9 @@ class _Link(socketserver.BaseRequestHandler):
     def _answer(self, postgres: socket.socket) -> None:
         with suppress(OSError):
             while data := postgres.recv(1 << 20):
-                if self.doomed and data.endswith(_READY_FOR_QUERY):
-                    self.server.replies_lost += 1
+                if self.trap and data.endswith(_READY_FOR_QUERY):
+                    self.trap.answered.set()
                     break
-                if not (self.silent or self.doomed):
+                if not (self.silent or self.trap):
                     self.request.sendall(data)
             self.request.shutdown(socket.SHUT_RDWR)

@@ -28,10 +28,8 @@ async def test_a_killed_worker_s_tasks_are_finished_and_it_is_replaced(start_gat
             return len(sql(gateway.database, "SELECT DISTINCT epoch FROM runs")) == 2
 
         await eventually(both_have_runs)
-        victim = next(line["pid"] for line in gateway.records() if line.get("pid", gateway.pid) != gateway.pid)
-        epochs = sql(gateway.database, "SELECT max(epoch) FROM processes")[0][0]
-        os.kill(victim, signal.SIGKILL)
-        await eventually(lambda: sql(gateway.database, "SELECT FROM processes WHERE epoch > $1", epochs))
+        os.kill(gateway.records("worker_started")[0]["worker"], signal.SIGKILL)
+        await eventually(lambda: len(gateway.records("worker_started")) == 3)
 
         for task in tasks:
             agent.release(task["history"][0]["messageId"])

@@ -117,7 +117,7 @@ async def test_a_webhook_that_is_down_across_a_crash_of_every_gateway_gets_every
         assert receiver.accepted(name)[0].headers["webhook-id"] == receiver.attempts[name][0].headers["webhook-id"]
 
 
-async def test_an_owner_that_was_paused_past_its_lease_writes_nothing(gateways, both, puppet):
+async def test_an_owner_that_was_paused_past_its_lease_writes_nothing(gateways, both, relay, puppet):
     a, b = both("raw")
     events = a.stream("work")
     first = asyncio.create_task(until_text(events, "a"))
@@ -126,10 +126,15 @@ async def test_an_owner_that_was_paused_past_its_lease_writes_nothing(gateways, 
     seen = await first
     task_id = seen[0].event["task"]["id"]
 
+    # One write is on its way when the owner stops, and arrives after the takeover. Others wait for it to wake.
+    delayed = relay.catch(b"<delayed>")
+    call.event(raw.chunk("t", "<delayed>", append=True))
+    await eventually(delayed.caught.is_set)
     gateways[0].signal(signal.SIGSTOP)
     try:
         puppet.tasks["t"] = raw.task("t", "working", artifacts=[raw.artifact("a")])
         await puppet.next("subscribe")  # the other replica has taken over, and has written no event yet
+        await delayed.run_and_lose_the_reply()
         call.event(raw.chunk("t", "stale", append=True), raw.status("t", "failed"))
     finally:
         gateways[0].signal(signal.SIGCONT)
@@ -178,23 +183,22 @@ async def _is_unready(http, gateway):
 
 async def test_a_commit_whose_reply_is_lost_counts_once(both, relay, puppet):
     a, b = both("raw")
-    lost = relay.replies_lost
-    relay.lose_reply_to(b"the message")
+    trap = relay.catch(b"the message")
     reply = asyncio.create_task(a.send("the message"))
+    await trap.run_and_lose_the_reply()
     call = await puppet.next()
     for marker, event in [
         (b"<one>", raw.chunk("t", "<one>")),
         (b"<two>", raw.chunk("t", "<two>", append=True)),
         (b"the end", raw.status("t", "completed", "the end")),
     ]:
-        lost += 1
-        await eventually(lambda lost=lost: relay.replies_lost == lost)
-        relay.lose_reply_to(marker)
+        trap = relay.catch(marker)
         call.event(event)
+        await trap.run_and_lose_the_reply()
 
     task = await reply
     assert_whole(await b.replay(task["id"]), "<one><two>")
-    assert (relay.replies_lost, puppet.count("send")) == (lost + 1, 1)
+    assert puppet.count("send") == 1
     [[counted, stored]] = sql(relay.dsn, "SELECT sum(total), (SELECT count(*) FROM tasks) FROM task_counts")
     assert counted == stored
 

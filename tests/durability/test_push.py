@@ -12,11 +12,12 @@ from storage.push import PushStore
 from tests.agents import raw
 from tests.agents.client import connect, message
 from tests.agents.forms import FORMS
+from tests.durability.receiver import Receiver
 from tests.durability.wire import RpcError, Wire, state
 from tests.harness import eventually, sql
 
 LIMIT = 3
-ALLOW = {"allow": ["127.0.0.1/32"]}
+WEBHOOKS = {"allow": ["127.0.0.1/32"], "timeout": "2m"}
 CREATE, GET, DELETE = (f"{verb}TaskPushNotificationConfig" for verb in ("Create", "Get", "Delete"))
 LIST = "ListTaskPushNotificationConfigs"
 
@@ -32,7 +33,7 @@ def gateway(start_module_gateway, agent, raw_agent):
         "bulk": {"api_key": "the-key-of-the-bulk-0123456789", "agents": "*", "limits": {"push_configs_per_task": 999}},
     }
     agents = {"sdk": {"url": agent.url(), "limits": {"push_configs_per_task": 999}}, "raw": raw_agent.url}
-    return start_module_gateway({"agents": agents, "callers": callers, "default_agent": "sdk", "webhooks": ALLOW})
+    return start_module_gateway({"agents": agents, "callers": callers, "default_agent": "sdk", "webhooks": WEBHOOKS})
 
 
 def wire(http, gateway, tenant="sdk", caller="shop"):
@@ -149,22 +150,35 @@ async def test_events_are_delivered_even_if_their_commit_missed_the_config(http,
     assert sorted(receiver.events("a")) == events[1:]
 
 
-async def test_silent_webhooks_hold_up_no_other(http, gateway, receiver):
+async def test_silent_webhooks_hold_up_no_other_and_only_so_many_connections(http, gateway, receiver, outbox):
     bulk = wire(http, gateway, caller="bulk")
     task = await bulk.send("ask")
-    receiver.statuses["silent"] = 0
-    silent = [{"taskId": task["id"], "id": str(n), "url": receiver.url("silent")} for n in range(WINDOW + 20)]
-    assert len(silent) < STUCK_PER_HOST
-    for config in [*silent, {"taskId": task["id"], "id": "z", "url": receiver.url("alive")}]:
-        await bulk.call(CREATE, config)
-    await bulk.send("echo", taskId=task["id"])
-    await receiver.until("alive")
-    await eventually(lambda: len(receiver.attempts["silent"]) >= len(silent))
-    # None has timed out, so all of them were waiting at once while the other was served.
-    assert not sql(
-        gateway.database, "SELECT FROM outbox WHERE task_id = $1 AND attempts > 0 AND last_error > ''", task["id"]
-    )
-    sql(gateway.database, "DELETE FROM outbox WHERE task_id = $1", task["id"])
+    count = STUCK_PER_HOST + WINDOW + 1
+    async with Receiver() as dead:
+        dead.statuses["silent"] = 0
+        for n in range(count):
+            await bulk.call(CREATE, {"taskId": task["id"], "id": str(n), "url": dead.url("silent")})
+        await bulk.send("ask", taskId=task["id"])
+        failures = await eventually(lambda: outbox.failures(["sdk"]))
+
+        configuration = {"taskPushNotificationConfig": {"url": receiver.url("alive")}}
+        await bulk.send("echo", configuration=configuration, taskId=task["id"])
+        await receiver.until("alive")
+        assert {each.error for each in failures} == {"too many requests to this host are unanswered"}
+        assert STUCK_PER_HOST <= len(dead.attempts["silent"]) < count
+        sql(gateway.database, "DELETE FROM outbox WHERE task_id = $1", task["id"])
+
+
+async def test_deleting_a_config_ends_a_delivery_that_is_under_way(gateway, shop, receiver):
+    receiver.statuses["a"] = 0
+    task = await shop.start("chunks 3", {"id": "mine", "url": receiver.url("a")})
+    await eventually(lambda: receiver.waiting)
+    del receiver.statuses["a"]
+    await shop.call(DELETE, {"taskId": task["id"], "id": "mine"})
+    await eventually(lambda: not receiver.waiting)
+    await shop.outcome(task["id"])
+    await settled(gateway, task["id"])
+    assert len(receiver.attempts["a"]) == 1
 
 
 async def test_the_limit_holds_for_creates_and_follow_ups_that_arrive_together(shop, receiver):
