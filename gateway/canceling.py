@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from gateway.backoff import Backoff
 from gateway.delivery import NEVER_DELIVERED
 from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError, unavailable
-from gateway.following import LINGER, follow
+from gateway.following import follow
 from gateway.lifecycle import INPUT_REQUIRED, TERMINAL
 from gateway.model import CancelTaskRequest, StreamResponse, TaskState
-from gateway.run import Run, Visit
+from gateway.run import LINGER, Run, Visit
 from gateway.turns import Answer, Stage
 
 _PATIENCE = 5  # seconds after which the client is shown the task as it stands, while the cancel goes on

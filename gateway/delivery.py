@@ -11,12 +11,12 @@ from gateway.agents import Replies
 from gateway.backoff import Backoff, patiently
 from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError, database_away, task_is_over, unavailable
 from gateway.events import Kind
-from gateway.following import LINGER, follow, take_streamed
+from gateway.following import follow, take_streamed
 from gateway.lifecycle import INTERRUPTED, SUBMITTED, TERMINAL, WORKING
 from gateway.lost_replies import trace
 from gateway.model import ABSENT, Message, SendMessageConfiguration, SendMessageRequest, StreamResponse, Task, TaskState
 from gateway.placement import UNNAMED, Placement
-from gateway.run import Run, Visit
+from gateway.run import LINGER, Run, Visit
 from gateway.store import Context, Progress
 from gateway.transcript import check_state, ids_in
 from gateway.turns import Answer, Stage, Turn
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _MAX_SENDS = 3  # even where redelivery is allowed: the message itself may be what brings the agent down
 _QUEUE_WAIT = 10  # seconds that a follow-up waits for the turn before it to reach the agent
+_STALE_WAIT = 1  # seconds after which a follow-up counts as taken up, though the agent has shown nothing new
 NEVER_DELIVERED = "Canceled before it was delivered to the agent"
 _UNKNOWN = "The message may have reached the agent, but its outcome could not be learned, so it was not sent again"
 
@@ -126,8 +127,9 @@ class Delivery:
             run.deliverer = None
             if timer:
                 timer.cancel()
-            if self._journal.state in TERMINAL:  # perhaps canceled meanwhile: the task is the answer
-                self._answer(Answer())
+            if (state := self._journal.state) in TERMINAL:  # it ended meanwhile
+                unsent = run.progress.stage is Stage.QUEUED
+                self._answer(Answer.refusing(task_is_over(run.key[1], state.name)) if unsent else Answer())
 
     def _acknowledge(self) -> None:
         if not self._visit.turned_away:
@@ -197,6 +199,8 @@ class Delivery:
                     raise BrokenOffError("the stream ended without an event")
                 raise A2AError(Reason.INVALID_AGENT_RESPONSE, "The agent's stream ended without an event")
             self._activated = errand.activated
+            if len(batch) == 1 and self._is_stale(batch[0]):
+                batch = await self._read_past(batch, replies)
             if await self._accept(batch):
                 return replies
         except BaseException:
@@ -204,6 +208,18 @@ class Delivery:
             raise
         await replies.aclose()
         return None
+
+    def _is_stale(self, reply: StreamResponse) -> bool:
+        return bool(self._turn.before and reply.task and self._run.transcript.is_stale(reply.task.status))
+
+    async def _read_past(self, stale: list[StreamResponse], replies: Replies) -> list[StreamResponse]:
+        """The agent has only shown the task as it was. What it says next may still be a refusal, or a Message."""
+        timer = asyncio.get_running_loop().call_later(_STALE_WAIT, self._open)
+        try:
+            rest = await anext(replies, None) or []
+        finally:
+            timer.cancel()
+        return rest if rest and rest[0].message else stale + rest
 
     async def _prepare(self) -> list[str]:
         """Wait for the context and the agent. Returns the agent's ids for the tasks that the message refers to."""
@@ -252,8 +268,8 @@ class Delivery:
         if self._aside and run.follower and not run.follower.done():
             run.watch_until = time.monotonic() + LINGER  # the agent may take this turn up after ending the last
             return False
-        if head.task and self._turn.before:
-            run.transcript.discount(head.task.status)
+        if len(batch) > 1 and head.task and self._is_stale(head):  # alone, a new timestamp makes it a new question
+            link.at = head.task.status.timestamp
         run.transcript.produced = False
         await take_streamed(run, batch)
         return True

@@ -11,14 +11,13 @@ from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
 from gateway.fold import merge
 from gateway.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, INTERRUPTED, SETTLED, TERMINAL, WORKING
 from gateway.model import CancelTaskRequest, StreamResponse, Task, TaskState
-from gateway.run import Run
+from gateway.run import LINGER, Run
 from gateway.watchers import Watcher
 
 log = logging.getLogger(__name__)
 
 AGENT_ERRORS = (A2AError, UnreachableError, BrokenOffError)
-LINGER = 3.0  # seconds that an agent gets to act on something that it has accepted
-_SILENCE = 300.0  # the same, for an agent whose timestamps prove that it has not acted yet
+_SILENCE = 300.0  # like LINGER, for an agent whose timestamps prove that it has not acted yet
 _BACKLOG_BYTES = 1 << 20
 _PASSING = (Reason.UNAVAILABLE, Reason.RATE_LIMITED)
 _STRIKES = 8
@@ -29,10 +28,11 @@ async def follow(run: Run, replies: Replies | None = None, sender: Watcher | Non
     if run.follower and run.follower is not asyncio.current_task():
         run.follower.cancel()
     run.follower = asyncio.current_task()
-    complaint = None
+    complaint, had_its_say = None, False
     if replies is not None:
         try:
             await _read(run, replies)
+            had_its_say = run.transcript.produced
         except A2AError as error:
             complaint = error
         except (BrokenOffError, UnreachableError) as error:
@@ -48,7 +48,7 @@ async def follow(run: Run, replies: Replies | None = None, sender: Watcher | Non
             _fail(run, complaint or "The agent's reply ended before the task did, and it cannot be asked for the rest")
         return
     try:
-        await _Poll(run).until_settled(complaint)
+        await _Poll(run, LINGER if had_its_say or not run.journal.link.at else _SILENCE).until_settled(complaint)
     except A2AError as error:
         if run.journal.state is not INPUT_REQUIRED:
             _fail(run, complaint or error)
@@ -113,8 +113,9 @@ class _Poll:
     begins, and chunks have no numbers, so only a snapshot can say exactly what is still owed.
     """
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, patience: float) -> None:
         self._run = run
+        self._patience = patience  # with an agent that stays at the question which the turn answers
         self._news = asyncio.Event()
         self._listener: asyncio.Task[None] | None = None
         self._listen_again = Backoff(1, 30)
@@ -159,7 +160,7 @@ class _Poll:
             return
         # The agent still shows the question that this turn answers. In the end, that has to count as its reply.
         self._unmoved_since = self._unmoved_since or time.monotonic()
-        if time.monotonic() - self._unmoved_since > (_SILENCE if run.journal.link.at else LINGER):
+        if time.monotonic() - self._unmoved_since > self._patience:
             run.journal.link.state = TaskState.UNSPECIFIED
             run.take(batch)
 

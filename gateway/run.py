@@ -24,6 +24,8 @@ from gateway.watchers import Watcher
 
 log = logging.getLogger(__name__)
 
+LINGER = 3.0  # seconds that an agent gets to act on something that it has accepted
+
 
 class Outcome(NamedTuple):
     answer: Answer
@@ -175,9 +177,15 @@ class Run:
 
     def _interrupt(self) -> None:
         """The task is over: whoever still waits for the agent can stop. Visitors yet to be heard are left alone."""
-        for task in (self.deliverer, self.follower):
-            if task and task in self._activities:
-                task.cancel()
+        if self.follower and self.follower in self._activities:
+            self.follower.cancel()
+        if self.deliverer:
+            # Only the agent knows whether a follow-up ended the task or came too late, so it gets a moment to say.
+            undecided = self.progress.stage is Stage.SENT and not self.progress.opened
+            if undecided:
+                asyncio.get_running_loop().call_later(LINGER, self.deliverer.cancel)
+            else:
+                self.deliverer.cancel()
 
     def release(self) -> None:
         """Leave the run for another process."""

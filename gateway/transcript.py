@@ -54,11 +54,9 @@ class Transcript:
         same_message = status.message is None or _checksum(status.message) == link.said
         return status.state is link.state and status.timestamp == link.at and same_message
 
-    def discount(self, status: TaskStatus) -> None:
+    def is_stale(self, status: TaskStatus) -> bool:
         """A turn's first reply may still show the question that it answers, and some agents stamp that anew."""
-        link = self._journal.link
-        if self.repeats(replace(status, timestamp=link.at)):
-            link.at = status.timestamp
+        return self.repeats(replace(status, timestamp=self._journal.link.at))
 
     def with_our_ids(self, text: str) -> str:
         journal = self._journal

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from sqlalchemy import ARRAY, Text, bindparam, func, select
 
-from gateway.backoff import Backoff
+from gateway.backoff import Backoff, wait_for
 from gateway.errors import A2AError
 from gateway.store import Key
-from storage.pool import OUTAGES, Pool, Query, connect, is_pooled
+from storage.pool import Connection, Pool, Query, connect, is_pooled
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ _CHANNEL = "a2a_gateway"
 _EVERYTHING = "*"
 _KEYS_A_PAYLOAD = 70  # a key is at most 101 bytes, and a payload must stay under 8,000
 _GAP = 0.005  # a notifying commit takes a cluster-wide lock, so they are kept few
-_PROBE = 5
+_PROBE = 2
 
 _payloads = func.unnest(bindparam("payloads", type_=ARRAY(Text))).column_valued("payload")
 _NOTIFY = Query(select(func.pg_notify(_CHANNEL, _payloads), func.set_config("synchronous_commit", "off", True)))
@@ -74,12 +74,10 @@ class Hints:
                         return
                     await connection.add_listener(_CHANNEL, self._receive)
                     backoff.reset()
-                    while not connection.is_closed():
-                        await asyncio.sleep(_PROBE)
-                        await connection.execute("SELECT 1", timeout=_PROBE)
+                    await _until_dead(connection)
                 finally:
                     connection.terminate()
-            except OUTAGES as error:
+            except Exception as error:
                 log.debug("Listening for other processes failed: %r", error)
             await backoff.sleep()
 
@@ -88,3 +86,12 @@ class Hints:
         if sender != self._sender:
             keys = [(tenant, task_id) for tenant, _, task_id in (word.partition("/") for word in words)]
             self._on_hint(None if _EVERYTHING in words else keys)
+
+
+async def _until_dead(connection: Connection) -> None:
+    """A listener sends nothing, so it has to ask in order to notice a connection that has gone silent."""
+    closed = asyncio.Event()
+    connection.add_termination_listener(lambda _: closed.set())
+    while not connection.is_closed():
+        await connection.execute("SELECT 1", timeout=_PROBE)
+        await wait_for(closed, _PROBE)

@@ -1,4 +1,5 @@
 import asyncio
+from datetime import UTC, datetime
 
 import pytest
 
@@ -81,6 +82,48 @@ async def test_a_refused_follow_up_that_was_acknowledged_restores_the_question(r
     after = await replica.get(asking.id)
     assert (after.status.state, after.status.message) == (ASKING, asking.status.message)
     assert "no such hotel" in after.history[-1].parts[0].text
+
+
+async def test_a_refusal_after_a_stale_snapshot_leaves_the_task_as_it_was(replica, played):
+    question = said("which?")
+    played.play([task(ASKING, question)])
+    asking = await replica.send(ask())
+    played.play([task(ASKING, question)], A2AError(Reason.INVALID_PARAMS, "no such hotel"))
+    with pytest.raises(A2AError, match="no such hotel"):
+        await replica.send(ask(task_id=asking.id))
+    assert await replica.get(asking.id) == asking
+
+
+async def test_a_turn_that_brings_an_artifact_and_no_new_status_still_ends(replica, played, monkeypatch):
+    monkeypatch.setattr("gateway.following.LINGER", 0.05)
+    played.snapshot = task(ASKING, said("more?"))
+    played.snapshot.task.status.timestamp = datetime.now(UTC)
+    played.play([played.snapshot], [chunk("draft")], None)
+    answered = await replica.send(ask(task_id=(await replica.send(ask())).id))
+    assert (answered.status.state, answered.artifacts[0].parts[0].text) == (ASKING, "draft")
+
+
+async def test_the_same_question_with_a_new_timestamp_is_the_turns_outcome(replica, played):
+    question, task_id = said("which?"), ""
+    for second in range(2):
+        played.snapshot = task(ASKING, question)
+        played.snapshot.task.status.timestamp = datetime(2030, 1, 1, second=second, tzinfo=UTC)
+        played.play([played.snapshot], *[None] * second)
+        answered = await replica.send(ask(task_id=task_id))
+        task_id = answered.id
+    assert (answered.status.state, len(answered.history)) == (ASKING, 3)
+
+
+async def test_a_follow_up_that_came_too_late_gets_the_agents_refusal(replica, played):
+    played.play([task(WORKING)])
+    stream = await replica.engine.stream(replica.admitted(), ask())
+    late = asyncio.create_task(replica.send(ask(task_id=stream.task_id)))
+    await eventually(lambda: len(played.sent) == 2)
+    played.play([chunk("x"), status(DONE)])
+    assert (await read_all(stream))[-1].state is DONE
+    played.play(A2AError(Reason.UNSUPPORTED_OPERATION, "too late"))
+    with pytest.raises(A2AError, match="too late"):
+        await late
 
 
 async def test_a_cancel_reaches_the_owner_from_another_replica(start_replica, played):
