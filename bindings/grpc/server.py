@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NoReturn
 from urllib.parse import unquote
 
@@ -14,6 +14,7 @@ from bindings.descriptors import POOL, SERVICES
 from bindings.dialect import MethodDialect
 from bindings.dialects import dialects
 from bindings.errors import presentable
+from bindings.grpc import accepting
 from bindings.grpc.status import encode_status
 from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
@@ -26,6 +27,12 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 FIRST_EVENT_ID = "first-event-id"
 
+_ACCEPTED_TOGETHER = {
+    Operation.SEND_MESSAGE: 24,
+    Operation.SEND_STREAMING_MESSAGE: 16,
+    Operation.GET_TASK: 4,
+    Operation.SUBSCRIBE_TO_TASK: 4,
+}
 _KEEPALIVE = (
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 20_000),
@@ -42,7 +49,7 @@ class GrpcServer:
     def __init__(self, handler: Handler, limits: WireLimits, reuse_port: bool = False) -> None:
         self._handler, self._limits = handler, limits
         self._tls = False
-        self._server = grpc.aio.server(
+        self._server = accepting.server(
             options=(
                 ("grpc.so_reuseport", int(reuse_port)),
                 ("grpc.max_receive_message_length", limits.max_request_bytes),
@@ -58,6 +65,9 @@ class GrpcServer:
                 for path, operation in dialect.operations.items()
             }
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICES[version], methods)])
+            for operation, calls in _ACCEPTED_TOGETHER.items():
+                name = dialect.methods[operation].rpartition("/")[2]
+                accepting.accept_together(self._server, SERVICES[version], name, methods[name], calls)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._add_reflection()
@@ -133,21 +143,29 @@ class GrpcServer:
         return grpc.unary_unary_rpc_method_handler(unary)
 
     async def _write(self, stream: EventStream, dialect: MethodDialect, context: Context) -> None:
-        patience, now = self._limits.send_timeout, asyncio.get_running_loop().time
+        patience, loop = self._limits.send_timeout, asyncio.get_running_loop()
+        writing_since = 0.0
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:  # one timer for the stream costs less than one for each write
+            nonlocal timer
+            if writing_since and loop.time() - writing_since >= patience:
+                stall.reschedule(0)
+            else:
+                timer = loop.call_at((writing_since or loop.time()) + patience, watch)
+
+        timer = loop.call_later(patience, watch)
         try:
             async with asyncio.timeout(None) as stall:
                 while events := await stream.read():
-                    deadline = 0.0
                     for body in dialect.encode_events(events, stream.finished):
-                        if (later := now() + patience) > deadline:
-                            deadline = later + patience / 10  # so that a burst of writes moves the timer once
-                            stall.reschedule(deadline)
+                        writing_since = loop.time()
                         await context.write(body)
-                    if stream.finished:
-                        return
-                    stall.reschedule(None)
+                    writing_since = 0.0
         except TimeoutError:
             raise unavailable("The stream was not being read: subscribe again with last-event-id") from None
+        finally:
+            timer.cancel()
 
     def _call(self, context: Context, version: str) -> Call:
         metadata: Any = context.invocation_metadata() or ()
@@ -159,6 +177,7 @@ class GrpcServer:
         return Call("GRPC", version, headers, "", _host(context.peer()), certificate, extensions_in(headers))
 
 
+@lru_cache(maxsize=1024)
 def _host(peer: str) -> str:
     """The address in `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     return unquote(peer.partition(":")[2].rpartition(":")[0]).strip("[]")
