@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 AGENT_ERRORS = (A2AError, UnreachableError, BrokenOffError)
 _SILENCE = 300.0  # like LINGER, for an agent whose timestamps prove that it has not acted yet
 _BACKLOG_BYTES = 1 << 20
+_ENDS_READING = TERMINAL | {INPUT_REQUIRED}
 _PASSING = (Reason.UNAVAILABLE, Reason.RATE_LIMITED)
 _STRIKES = 8
 
@@ -55,14 +56,17 @@ async def follow(run: Run, replies: Replies | None = None, sender: Watcher | Non
 
 
 async def _read(run: Run, replies: Replies) -> None:
-    journal = run.journal
-    while journal.state not in TERMINAL and journal.state is not INPUT_REQUIRED and not _too_large(run):
+    journal, limit = run.journal, _limit(run)
+    while journal.state not in _ENDS_READING and journal.size <= limit:
         if journal.backlog > _BACKLOG_BYTES:
             await journal.committed()
         if (batch := await anext(replies, None)) is None:
             return
-        await run.look_up(batch)
-        await take_streamed(run, batch)
+        if len(batch) == 1 and batch[0].artifact_update:  # a token: it names no task and ends nothing
+            run.transcript.take(batch[0])
+        else:
+            await run.look_up(batch)
+            await take_streamed(run, batch)
 
 
 async def take_streamed(run: Run, batch: list[StreamResponse]) -> None:
@@ -199,13 +203,12 @@ def _fail(run: Run, reason: A2AError | str) -> None:
     run.conclude(TaskState.FAILED, run.transcript.with_our_ids(str(reason)))
 
 
-def _too_large(run: Run) -> bool:
-    return run.journal.size > (run.origin.max_task_bytes or run.tenant.max_task_bytes)
+def _limit(run: Run) -> int:
+    return run.origin.max_task_bytes or run.tenant.max_task_bytes
 
 
 async def _stop_if_too_large(run: Run) -> None:
-    if run.journal.state not in TERMINAL and _too_large(run):
-        limit = run.origin.max_task_bytes or run.tenant.max_task_bytes
+    if run.journal.state not in TERMINAL and run.journal.size > (limit := _limit(run)):
         _fail(run, f"The task grew past its limit of {limit} bytes")
         if run.tenant.agent.keeps_tasks and (task_id := run.journal.link.task_id):
             with suppress(*AGENT_ERRORS):

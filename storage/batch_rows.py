@@ -7,6 +7,7 @@ from typing import Any
 from gateway.events import encode
 from gateway.store import Write
 from gateway.turns import Stage
+from storage.event_rows import packed
 from storage.states import NUMBERS
 
 Rows = dict[str, list[tuple[Any, ...]]]
@@ -23,13 +24,14 @@ def rows_of(writes: Sequence[Write]) -> Rows:
         tenant, task_id = write.key
         _add_run(rows, write)
         if events := write.events:
-            rows["events"] += [(tenant, task_id, event.seq, event.kind, event.json) for event in events]
+            rows["events"] += [(tenant, task_id, *row) for row in packed(events)]
             if events[0].seq == 1:
                 created[tenant, write.caller] += 1
             else:  # a task can have no webhook before its first event
                 rows["owed"].append((tenant, task_id, events[-1].seq))
-            for record, first in {record.id: (record, first) for record, first in write.push}.values():
-                rows["push"].append((tenant, task_id, record.id, record.sealed, first - 1, events[-1].seq))
+            if write.push:
+                for record, first in {record.id: (record, first) for record, first in write.push}.values():
+                    rows["push"].append((tenant, task_id, record.id, record.sealed, first - 1, events[-1].seq))
         if task := write.task:
             known_as = task.link.task_id or None
             head = tenant, task_id, write.caller, write.context_id, NUMBERS[task.state], task.updated_at, known_as

@@ -4,7 +4,7 @@ The fence is the process's own row. The statement updates it first and writes no
 that has been declared dead writes nothing, and a batch cannot commit twice, since its number must be new.
 
 No table is joined to a batch. The plan is kept, and one made while `runs` was empty would read all of it for every
-row. Upserts, lateral lookups and `= ANY` leave the planner nothing but the key.
+row. Upserts and lateral lookups leave the planner nothing but the key.
 """
 
 from collections.abc import Callable
@@ -18,16 +18,16 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     ColumnElement,
+    Delete,
     Integer,
     LargeBinary,
     Select,
     SmallInteger,
     Table,
     Text,
-    any_,
     bindparam,
     case,
-    delete,
+    cast,
     exists,
     false,
     func,
@@ -40,9 +40,11 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.types import TypeEngine
 
+from gateway.events import encode
 from gateway.turns import Stage
 from storage import schema
 from storage.batch_rows import Rows
+from storage.lookups import delete_each
 from storage.pool import Query
 from storage.schema import TIME, commands, idempotency_keys, outbox, processes, runs, task_counts
 
@@ -111,9 +113,20 @@ _GROUPS = (
     frozenset({"progress", "ends"}),
     frozenset({"keys", "claims", "answers", "freed", "push"}),
 )
-_PARAMETERS = {section: [f"{section}_{name}" for name in columns] for section, columns in _COLUMNS.items()}
 
-_EMPTY: dict[str, Any] = {name: () for names in _PARAMETERS.values() for name in names}
+
+def _as_literal(values: tuple[Any, ...]) -> str:
+    """asyncpg is slow to encode numbers, flags and times. As JSON they differ from an array literal by two brackets."""
+    return f"{{{encode(values).decode()[1:-1]}}}"
+
+
+_PARAMETERS: dict[str, list[tuple[str, Callable[[tuple[Any, ...]], Any]]]] = {
+    section: [
+        (f"{section}_{name}", tuple if type_ in (_TEXT, _BYTES) else _as_literal) for name, type_ in columns.items()
+    ]
+    for section, columns in _COLUMNS.items()
+}
+_EMPTY = {name: form(()) for parameters in _PARAMETERS.values() for name, form in parameters}
 
 _EPOCH = bindparam("my_epoch", type_=BigInteger)
 _BATCH = bindparam("this_batch", type_=BigInteger)
@@ -132,7 +145,8 @@ def statement(rows: Rows) -> tuple[Query, dict[str, Any]]:
     """Its one row holds `leased`, then `pushed`, then arrays with the ids of the tasks whose requests were granted."""
     params = _EMPTY.copy()
     for section, values in rows.items():
-        params.update(zip(_PARAMETERS[section], zip(*values, strict=True), strict=True))
+        for (name, form), column in zip(_PARAMETERS[section], zip(*values, strict=True), strict=True):
+            params[name] = form(column)
     return _build(frozenset().union(*[group for group in _GROUPS if not group.isdisjoint(rows)])), params
 
 
@@ -148,8 +162,13 @@ class _Builder:
     def build(self) -> Select[Any]:
         for section, columns in _COLUMNS.items():
             if section in self._sections:
-                types = zip(_PARAMETERS[section], columns.values(), strict=True)
-                table = func.unnest(*[bindparam(name, type_=ARRAY(type_)) for name, type_ in types])
+                arrays = [
+                    bindparam(name, type_=ARRAY(type_))
+                    if form is tuple
+                    else cast(bindparam(name, type_=Text), ARRAY(type_))
+                    for (name, form), type_ in zip(_PARAMETERS[section], columns.values(), strict=True)
+                ]
+                table = func.unnest(*arrays)
                 source = table.table_valued(*columns).render_derived(f"{section}_in")
                 add: Callable[[Any], None] = getattr(self, f"_add_{section}")
                 add(select(source).where(exists(select(self._lease))).subquery(f"new_{section}").c)
@@ -189,8 +208,7 @@ class _Builder:
         self._granting.append(self._add(changed.returning(runs.c.task_id)))
 
     def _add_ends(self, new: Any) -> None:
-        # Task ids are unique across tenants, so the pairs need not be matched up.
-        self._add(delete(runs).where(*_among(runs, new), runs.c.epoch == _EPOCH))
+        self._add(_delete(runs, new, runs.c.epoch == _EPOCH))
 
     def _add_events(self, new: Any) -> None:
         self._add(_insert(schema.events, new))
@@ -219,7 +237,7 @@ class _Builder:
         self._add(row.on_conflict_do_update(constraint=commands.primary_key, set_=changes, where=unanswered))
 
     def _add_freed(self, new: Any) -> None:
-        self._add(delete(idempotency_keys).where(*_among(idempotency_keys, new)))
+        self._add(_delete(idempotency_keys, new))
 
     def _add_push(self, new: Any) -> None:
         row = _insert(schema.push_configs, new)
@@ -246,8 +264,9 @@ def _insert(table: Table, new: Any, *where: ColumnElement[bool], **values: Colum
     return insert(table).from_select(list(values), select(*values.values()).where(*where), include_defaults=False)
 
 
-def _among(table: Table, new: Any) -> list[ColumnElement[bool]]:
-    return [table.c[column.name] == any_(func.array(select(column).scalar_subquery())) for column in new]
+def _delete(table: Table, new: Any, *where: ColumnElement[bool]) -> Delete:
+    """Delete the rows that match one of the section's in every column."""
+    return delete_each(table, new.tenant.table, *[table.c[column.name] == column for column in new], *where)
 
 
 @cache

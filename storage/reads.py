@@ -24,12 +24,13 @@ from sqlalchemy import (
 from gateway.events import Event, Kind
 from gateway.model import TaskState
 from gateway.store import Head, Key, Selection, Snapshot, StoredTask
+from storage.event_rows import unpacked
 from storage.pool import Pool, Query
 from storage.schema import TIME, events, task_counts, tasks
 from storage.states import NUMBERS, STATES
 
 COUNT_CAP = 10_000
-_PAGE_EVENTS = 1000
+_PAGE_ROWS = 1000
 _PAGE_BYTES = 1 << 19
 _LISTING_BYTES = 16 << 20
 
@@ -65,7 +66,7 @@ def _whole(task: Any, artifacts: bool) -> list[Any]:
 def _stored(row: Record) -> StoredTask:
     task_id, updated_at, link, seq, covers, snapshot, artifacts, tail, *_ = row
     found = Snapshot(seq, covers, snapshot, artifacts) if snapshot else None
-    return StoredTask(task_id, updated_at, link, found, [Event(*event) for event in tail])
+    return StoredTask(task_id, updated_at, link, found, [event for row in tail for event in unpacked(*row)])
 
 
 def _events_after() -> Select[Any]:
@@ -75,7 +76,7 @@ def _events_after() -> Select[Any]:
     wanted = func.unnest(*arrays).table_valued("tenant", "task_id", "seq").render_derived("wanted")
     size = func.octet_length(events.c.payload)
     before = (func.sum(size).over(order_by=events.c.seq) - size).label("before")
-    page = select(events.c.seq, events.c.kind, events.c.payload, before).order_by(events.c.seq).limit(_PAGE_EVENTS)
+    page = select(events.c.seq, events.c.kind, events.c.payload, before).order_by(events.c.seq).limit(_PAGE_ROWS)
     page = page.where(events.c.tenant == wanted.c.tenant, events.c.task_id == wanted.c.task_id)
     found = page.where(events.c.seq > wanted.c.seq).lateral("page")
     columns = wanted.c.tenant, wanted.c.task_id, found.c.seq, found.c.kind, found.c.payload
@@ -181,8 +182,10 @@ class TaskReads:
     async def events(self, after: Mapping[Key, int]) -> dict[Key, list[Event]]:
         tenants, ids = zip(*after, strict=True)
         found: dict[Key, list[Event]] = {}
-        for row in await self.pool.fetch(_EVENTS, tenants=tenants, ids=ids, seqs=list(after.values())):
-            found.setdefault((row[0], row[1]), []).append(Event(row[2], row[3], row[4]))
+        rows = await self.pool.fetch(_EVENTS, tenants=tenants, ids=ids, seqs=list(after.values()))
+        for tenant, task_id, *row in rows:
+            seen = after[tenant, task_id]
+            found.setdefault((tenant, task_id), []).extend([event for event in unpacked(*row) if event.seq > seen])
         return found
 
     async def to_agent_ids(self, tenant: str, caller: str, task_ids: Sequence[str]) -> dict[str, str]:

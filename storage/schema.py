@@ -98,6 +98,7 @@ task_counts = Table(
     Column("total", BigInteger, nullable=False),
 )
 
+# A row holds one or more events: see `event_rows`.
 events = Table(
     "events",
     metadata,

@@ -20,6 +20,9 @@ log = logging.getLogger(__name__)
 _BATCH_BYTES = 32 << 20
 _BATCH_WRITES = 2000
 _TIMEOUT = 30
+_WORTHWHILE = 24  # writes, beyond which a statement's own cost no longer matters
+_QUIET_TURNS = 12
+_GATHER_SECONDS = 0.003
 
 _LAST_BATCH = Query(select(processes.c.batch).where(processes.c.epoch == bindparam("epoch"), ~processes.c.dead))
 _OWNED = Query(select(runs.c.task_id, runs.c.turn_id).where(runs.c.epoch == bindparam("epoch")))
@@ -66,10 +69,19 @@ class Writer:
                 self._idle.set()
                 self._wake.clear()
                 await self._wake.wait()
+            await self._gather()
             self._taken = self._take()
             if self._taken:
                 await self._commit(self._taken)
             self._taken = []
+
+    async def _gather(self) -> None:
+        """Let the event loop turn for as long as it keeps bringing writes. An idle one is through in microseconds."""
+        deadline, quiet = time.monotonic() + _GATHER_SECONDS, 0
+        while quiet < _QUIET_TURNS and len(self._queue) < _WORTHWHILE and time.monotonic() < deadline:
+            before = len(self._queue)
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._queue) == before else 0
 
     def _take(self) -> list[Write]:
         """At most one write for each task, since a statement may touch a row only once."""
