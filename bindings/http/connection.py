@@ -1,7 +1,7 @@
 """One client's HTTP connection: its TLS certificate, and what happens when it stalls in either direction."""
 
 import asyncio
-from typing import ClassVar
+from typing import Any, ClassVar, cast
 
 from uvicorn.protocols.http.zttp_impl import ZttpProtocol
 
@@ -17,6 +17,29 @@ def guarded_protocol(limits: WireLimits) -> type[asyncio.Protocol]:
     return type("GuardedProtocol", (_GuardedProtocol,), {"limits": limits})
 
 
+class _Joining:
+    """A transport that sends a whole reply in one write, where uvicorn would make a system call for its head alone."""
+
+    __slots__ = ("_head", "_transport", "is_closing")
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if head := self._head:
+            self._head = b""
+            self._transport.writelines((head, data))
+        elif data.startswith(b"HTTP/1.1 200") and data.endswith(b"\r\n\r\n") and b"\ncontent-length:" in data:
+            self._head = data  # uvicorn writes again at the end of such a reply, even if it has no body
+        elif data:
+            self._transport.write(data)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
 class _GuardedProtocol(ZttpProtocol):
     """A request that arrives in one piece, and a reply that is taken at once, start no timer."""
 
@@ -27,6 +50,7 @@ class _GuardedProtocol(ZttpProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.transport = cast("asyncio.Transport", _Joining(transport))
         if tls := transport.get_extra_info("ssl_object"):
             self.app_state = {**self.app_state, CERTIFICATE: tls.getpeercert(binary_form=True)}
         self._await_request()

@@ -36,7 +36,7 @@ class AuditLog:
             return
         line = b'{"time":%b,"event":"audit",%b\n' % (encode(datetime.now(UTC)), encode(record)[1:])
         # Workers share the destination, and a pipe keeps a write whole only up to PIPE_BUF.
-        if self._size + len(line) > select.PIPE_BUF:
+        if self._size + len(line) > select.PIPE_BUF and self.destination in _STREAMS:
             self.flush()
         if not self._lines:
             asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
