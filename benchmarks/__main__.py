@@ -17,7 +17,7 @@ from benchmarks.tables import Table, progress
 from benchmarks.wire.dialects import BINDINGS, DIALECTS
 from benchmarks.workloads import WORKLOADS
 
-_SECONDS = {"speed": 3.0, "growth": 0.5, "soak": 600.0}
+_SECONDS = {"speed": 2.0, "growth": 0.5, "soak": 600.0}
 _BEHIND = {dialect.slug: dialect for dialect in DIALECTS}
 
 
@@ -38,7 +38,9 @@ def parse() -> argparse.Namespace:
     choice("--section", SECTIONS, "growth: which sections")
     parser.add_argument("--behind", choices=_BEHIND, default="jsonrpc-10", help="speed: how the agent is reached")
     parser.add_argument("--seconds", type=float, help=f"for each measurement (default: {_SECONDS})")
-    parser.add_argument("--rounds", type=int, default=1, help="speed: repeat each cell and keep its median round")
+    parser.add_argument(
+        "--rounds", type=int, help="speed: rounds of each cell, of which the median is kept (default: 3 or 1)"
+    )
     parser.add_argument("--scale", type=float, default=1, help="growth: multiply every size, for a quick try")
     parser.add_argument("--update", action="store_true", help="speed: keep the last run's other cells")
     parser.add_argument("--publish", action="store_true", help="write the tables, and the chart, into docs/")

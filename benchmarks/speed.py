@@ -1,6 +1,7 @@
 """The comparison: each workload on each binding, through the gateway, through the peer, and to the agent directly."""
 
 import itertools
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -28,7 +29,12 @@ class Plan:
     targets: list[str]
     behind: Dialect
     seconds: float
-    rounds: int
+    rounds: int | None
+
+    def cells(self) -> Iterator[tuple[str, str, str]]:
+        for row, binding in itertools.product(self.rows, self.bindings):
+            for number in range(self.rounds or WORKLOADS[row].rounds):
+                yield from ((row, binding, target) for target in self.targets if not (number and target == "direct"))
 
 
 class _Servers(ExitStack):
@@ -66,7 +72,7 @@ async def measure(rig: Rig, plan: Plan) -> tuple[Samples, list[str]]:
     failures = Table("", [])
     rounds: dict[str, list[Sample]] = {}
     with _Servers(rig, plan) as servers:
-        for row, binding, _, target in itertools.product(plan.rows, plan.bindings, range(plan.rounds), plan.targets):
+        for row, binding, target in plan.cells():
             name, sample = cell(row, binding, target), None
             seconds = min(plan.seconds, 1) if target == "direct" else plan.seconds
             async with failures.attempt(name, seconds + 150):

@@ -18,6 +18,7 @@ class Workload:
     clients: int
     http_floor: float
     grpc_floor: float
+    rounds: int = 3  # a shared machine's speed drifts within seconds
 
     @property
     def by_latency(self) -> bool:
@@ -46,7 +47,9 @@ class Workload:
 WORKLOADS = {
     "small": Workload("Small blocking send, 64 clients", Send(), 64, 12, 8),
     "single": Workload("Small blocking send, 1 client", Send(), 1, 3, 3),
-    "data": Workload("100 kB data part, 8 clients", Send(Script(data_bytes=100_000)), 8, 50, 10),
+    "data": Workload("100 kB data part, 8 clients", Send(Script(data_bytes=100_000)), 8, 50, 10, 1),
     "burst": Workload("200 chunks at once, 8 clients", Send(Script(chunks=200), stream=True), 8, 80, 20),
-    "paced": Workload("A chunk every 20 ms, 256 clients", Send(Script(chunks=50, gap_ms=20), stream=True), 256, 14, 14),
+    "paced": Workload(
+        "A chunk every 20 ms, 256 clients", Send(Script(chunks=50, gap_ms=20), stream=True), 256, 14, 14, 1
+    ),
 }
