@@ -28,10 +28,10 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 FIRST_EVENT_ID = "first-event-id"
 
 _ACCEPTED_TOGETHER = {
-    Operation.SEND_MESSAGE: 24,
-    Operation.SEND_STREAMING_MESSAGE: 16,
-    Operation.GET_TASK: 4,
-    Operation.SUBSCRIBE_TO_TASK: 4,
+    Operation.SEND_MESSAGE: 20,
+    Operation.SEND_STREAMING_MESSAGE: 8,
+    Operation.GET_TASK: 2,
+    Operation.SUBSCRIBE_TO_TASK: 2,
 }
 _KEEPALIVE = (
     ("grpc.keepalive_time_ms", 60_000),
