@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from bindings.codec.replies import ArtifactPositions
@@ -10,7 +11,7 @@ from bindings.link import Answer, MisdirectedError
 from bindings.refusals import CredentialsRefusedError
 from bindings.remote.dialer import Dialer
 from bindings.remote.hooks import Hooks
-from bindings.remote.replica import REACH_SECONDS, Line, Replica, ReplicaStatus
+from bindings.remote.replica import REACH_SECONDS, Replica, ReplicaStatus
 from bindings.remote.settings import A2AAgentSettings
 from gateway.agents import Errand, Replies
 from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
@@ -179,13 +180,29 @@ class A2AAgent:
             answered = await self._ask(replica, errand, Operation.SEND_STREAMING_MESSAGE, request)
             streams = True
         except A2AError as error:
-            if not (replica.line and _refuses_streaming(error, replica.line, request)):
+            if not await self._refuses_streaming(error, replica, errand):
                 raise
             answered = await self._ask(replica, errand, Operation.SEND_MESSAGE, request)
             streams = False
         if replica.line:
             replica.line.streams = streams
         return answered
+
+    async def _refuses_streaming(self, error: A2AError, replica: Replica, errand: Errand) -> bool:
+        if isinstance(error, MisdirectedError):
+            return error.reason is Reason.UNSUPPORTED_OPERATION
+        if _NO_STREAMING in error.message:
+            return True
+        if error.reason is not Reason.UNSUPPORTED_OPERATION or not (line := replica.line) or line.streams:
+            return False
+        # The same error is what a message to a finished task gets, and what an agent may say of a message's content.
+        # Only one that cannot stream also says it of a subscription to a task that does not exist.
+        with suppress(TimeoutError, UnreachableError, BrokenOffError):
+            async with asyncio.timeout(REACH_SECONDS):
+                other = await replica.refusal_of(line, Operation.SUBSCRIBE_TO_TASK, errand)
+            if other and other.reason is Reason.UNSUPPORTED_OPERATION:
+                return other.message == error.message or "stream" in error.message.lower()
+        return False
 
     async def _ask(self, replica: Replica, errand: Errand, operation: Operation, request: Any) -> _Answered:
         """Make a call; again with fresh credentials, or in another dialect, if that is what the agent objects to."""
@@ -219,12 +236,3 @@ class A2AAgent:
                     continue
             replica.failed(refusal)
             raise refusal
-
-
-def _refuses_streaming(error: A2AError, line: Line, request: SendMessageRequest) -> bool:
-    if isinstance(error, MisdirectedError):
-        return error.reason is Reason.UNSUPPORTED_OPERATION
-    if _NO_STREAMING in error.message:
-        return True
-    # The same error is what a message to a finished task gets, and what an agent may say of a message's content.
-    return error.reason is Reason.UNSUPPORTED_OPERATION and not line.streams and not request.message.task_id

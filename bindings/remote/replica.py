@@ -20,9 +20,10 @@ from bindings.remote.addresses import Way, base_of, ways_to
 from bindings.remote.dialer import Dialer
 from bindings.remote.discovery import CardRefusedError, CardSource
 from bindings.remote.settings import parse_url
+from gateway.agents import Errand
 from gateway.backoff import Backoff
 from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
-from gateway.model import AgentCard, GetTaskRequest
+from gateway.model import AgentCard
 from gateway.operations import Operation
 
 log = logging.getLogger(__name__)
@@ -89,6 +90,17 @@ class Replica:
         if not (self.up and self.line):
             raise UnreachableError(self.problem)
         return self.line
+
+    async def refusal_of(self, line: Line, operation: Operation, errand: Errand | None) -> A2AError | None:
+        """What the agent says to a get or a subscription for a task that cannot exist."""
+        headers = await self._dialer.headers(errand)
+        try:
+            answer = await line.exchange(operation, operation.request(id=str(uuid.uuid4())), headers)
+        except A2AError as error:
+            return self._dialer.scrubbed_error(error, headers)
+        if answer.rest:
+            answer.rest.close()
+        return None
 
     def answered(self) -> None:
         if self.line:
@@ -188,14 +200,10 @@ class Replica:
         return str(problem or "")
 
     async def _ping(self, line: Line) -> A2AError | None:
-        """Ask for a task that cannot exist. Returns the error, unless it shows that the call was understood."""
-        headers = await self._dialer.headers(None)
-        try:
-            await line.exchange(Operation.GET_TASK, GetTaskRequest(id=str(uuid.uuid4())), headers)
-        except A2AError as raw:
-            error = self._dialer.scrubbed_error(raw, headers)
+        """Returns the error that a harmless call gets, unless it shows that the call was understood."""
+        if error := await self.refusal_of(line, Operation.GET_TASK, None):
             if error.reason is Reason.UNAVAILABLE:
-                raise UnreachableError(error.message) from None
+                raise UnreachableError(error.message)
             garbled = error.reason is Reason.INVALID_AGENT_RESPONSE
             if garbled or isinstance(error, MisdirectedError | CredentialsRefusedError):
                 return error

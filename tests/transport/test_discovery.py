@@ -11,7 +11,19 @@ from bindings.remote.settings import A2AAgentSettings, parse_url
 from gateway.errors import A2AError, Reason, UnreachableError
 from gateway.events import encode
 from tests.harness import eventually
-from tests.transport.quirky import CARD_PATH, DONE, answer, errand, error, events, methods, open_stream, result, send
+from tests.transport.quirky import (
+    CARD_PATH,
+    DONE,
+    answer,
+    errand,
+    error,
+    events,
+    methods,
+    open_stream,
+    request,
+    result,
+    send,
+)
 
 SENT = result({"task": DONE})
 DONE_03 = {"kind": "task", "id": "t1", "contextId": "c1", "status": {"state": "completed"}}
@@ -184,15 +196,46 @@ async def test_the_cards_own_spelling_of_the_version_is_tried(quirky, dial):
 
 
 @pytest.mark.parametrize(
-    "refusal", [error(-32004), events(error(-32601)), error(-32603, "Streaming is not supported by the agent")]
+    ("refusal", "subscription"),
+    [
+        (error(-32004), error(-32004)),
+        (error(-32004, "No streams here"), error(-32601)),
+        (events(error(-32601)), error(-32001)),
+        (error(-32603, "Streaming is not supported by the agent"), error(-32001)),
+    ],
 )
-async def test_an_agent_that_refuses_to_stream_gets_plain_sends(quirky, dial, refusal):
-    quirky.routes["/"] = methods(SendMessage=SENT, SendStreamingMessage=refusal, GetTask=error(-32001))
+@pytest.mark.parametrize("task_id", ["", "t1"])
+async def test_an_agent_that_refuses_to_stream_gets_plain_sends(quirky, dial, refusal, subscription, task_id):
+    quirky.routes["/"] = methods(
+        SendMessage=SENT, SendStreamingMessage=refusal, SubscribeToTask=subscription, GetTask=error(-32001)
+    )
     agent = dial(quirky.url)
     for _ in range(2):
-        assert (await send(agent, stream=True))[0].task.id == "t1"
-    assert [name for name in quirky.methods if name != "GetTask"] == ["SendStreamingMessage", *["SendMessage"] * 2]
+        [[reply]] = [batch async for batch in agent.send(errand(), request(task_id=task_id), stream=True)]
+        assert reply.task.id == "t1"
+    assert [name for name in quirky.methods if "Send" in name] == ["SendStreamingMessage", *["SendMessage"] * 2]
     assert [batch async for batch in agent.subscribe(errand(), "t1")] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "subscription"),
+    [
+        ("I cannot stream films", error(-32001)),
+        ("I do no refunds", error(-32004, "No subscriptions")),
+        ("I do no refunds", error(-32601)),
+        ("I do no refunds", events(SENT)),
+        ("I do no refunds", answer(status=429)),
+    ],
+)
+async def test_an_agents_own_refusal_of_its_first_message_is_not_sent_again(quirky, dial, words, subscription):
+    quirky.routes["/"] = methods(
+        SendMessage=SENT, SendStreamingMessage=error(-32004, words), SubscribeToTask=subscription
+    )
+    with pytest.raises(A2AError, match=words) as caught:
+        await send(agent := dial(quirky.url), stream=True)
+    assert caught.value.reason is Reason.UNSUPPORTED_OPERATION
+    assert [name for name in quirky.methods if "Send" in name] == ["SendStreamingMessage"]
+    assert agent.is_up("")
 
 
 async def test_a_refusal_from_an_agent_that_does_stream_is_not_sent_again(quirky, dial):
