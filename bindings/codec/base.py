@@ -8,7 +8,7 @@ from typing import Any
 from bindings.codec.replies import COMPLETE, unintelligible
 from gateway.errors import A2AError, Reason
 from gateway.events import Event
-from gateway.model import StreamResponse
+from gateway.model import StreamResponse, Task
 from gateway.operations import Operation
 
 
@@ -49,7 +49,7 @@ class BaseDialect(ABC):
         try:
             return self.write(message)
         except A2AError as error:  # the caller's parameters are not at fault
-            raise A2AError(Reason.UNSUPPORTED_OPERATION, error.message) from None
+            raise A2AError(Reason.UNSUPPORTED_OPERATION, error.message, metadata=_naming_task(message)) from None
 
     def _reply(self, kind: type, body: bytes) -> Any:
         try:
@@ -61,3 +61,11 @@ class BaseDialect(ABC):
         if complete := COMPLETE.get(kind):
             complete(reply)
         return reply
+
+
+def _naming_task(message: Any) -> dict[str, str]:
+    """A sender whose answer cannot be written has no other way to learn its task's id, and read it elsewhere."""
+    if isinstance(task := getattr(message, "task", message), Task):
+        return {"taskId": task.id}
+    update = getattr(message, "artifact_update", None) or getattr(message, "status_update", None)
+    return {"taskId": update.task_id} if update else {}

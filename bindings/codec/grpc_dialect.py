@@ -5,6 +5,8 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
+from msgspec import Raw
+from msgspec.structs import replace
 
 from bindings.codec import routes, values
 from bindings.codec.base import BaseDialect
@@ -14,10 +16,11 @@ from bindings.descriptors import SERVICES
 from bindings.json_text import check_json
 from gateway.errors import A2AError, Reason
 from gateway.events import encode
-from gateway.model import SendMessageRequest
+from gateway.model import SendMessageRequest, Task
 from gateway.operations import Operation
 from gateway.validation import check_count
 
+_OMITTED = "a2a-gateway/omitted"
 _DEEPEST_PROTOBUF = 52  # in levels of JSON; a looser limit than this can never be reached
 
 
@@ -52,6 +55,25 @@ class Protobuf(BaseDialect):
         if self._max_depth < _DEEPEST_PROTOBUF:
             check_json(encode(request), self._max_depth)
         return request
+
+    def encode_response(self, operation: Operation, response: Any) -> bytes:
+        try:
+            return self._answer(response)
+        except A2AError:
+            if operation is not Operation.LIST_TASKS:
+                raise
+            return self._answer(replace(response, tasks=[self._carriable(task) for task in response.tasks]))
+
+    def _carriable(self, task: Task) -> Task:
+        """The task, or else an outline of it that says so: one task must not cost a client the whole page."""
+        try:
+            self.write(task)
+        except A2AError as error:
+            note = Raw(encode({_OMITTED: error.message}))
+            return Task(
+                id=task.id, context_id=task.context_id, status=replace(task.status, message=None), metadata=note
+            )
+        return task
 
     def write(self, message: Any) -> bytes:
         return b"" if message is None else WRITERS[type(message)](message)

@@ -23,11 +23,13 @@ from gateway.operations import Operation
 
 _EVENT_STREAM = "text/event-stream"
 _HEARTBEATS = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive"})
+_WRAPPING = 10  # levels that a reply may put around the deepest request's data, as a listed task's history does
 
 
 class HttpLink(ABC):
     def __init__(self, http: HttpClient, dialect: Dialect, stated_version: str, limits: WireLimits) -> None:
         self._http, self._limits = http, limits
+        self._max_depth = limits.max_depth + _WRAPPING
         self._decode_response, self._decode_event = dialect.decode_response, dialect.decode_event
         self._unary_headers = {VERSION_HEADER: stated_version, "Content-Type": JSON, "Accept": JSON}
         self._streaming_headers = self._unary_headers | {"Accept": _EVENT_STREAM}
@@ -74,7 +76,7 @@ class HttpLink(ABC):
 
     def _checked(self, body: bytes) -> bytes:
         try:
-            return check_json(body, self._limits.max_depth)
+            return check_json(body, self._max_depth)
         except A2AError as error:
             raise unreadable(error.message) from None
 
