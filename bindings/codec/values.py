@@ -4,9 +4,11 @@ These work on wire bytes, because visiting a parsed message from Python costs se
 A `Value` is one field: 1 null, 2 double, 3 string, 4 bool, 5 `Struct` (entries of key and `Value`), 6 `ListValue`.
 """
 
+import asyncio
 import struct
 from collections import OrderedDict
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from math import isfinite
 from types import NoneType
@@ -29,17 +31,26 @@ _from_json = msgspec.json.Decoder().decode
 class _Originals:
     """The bytes in which large payloads lately arrived, so that passing one on over gRPC needs no second conversion."""
 
-    SMALLEST, CAPACITY = 1024, 8 << 20
+    SMALLEST, CAPACITY, MOST, SECONDS = 1024, 8 << 20, 512, 5.0
 
     def __init__(self) -> None:
         self._entries: OrderedDict[int, tuple[Raw, bytes]] = OrderedDict()  # holding the Raw keeps its id in use
         self._size = 0
 
     def add(self, raw: Raw, encoded: bytes) -> None:
+        if not self._entries:
+            try:
+                asyncio.get_running_loop().call_later(self.SECONDS, self._clear, context=Context())
+            except RuntimeError:  # with no loop, nothing would let it go
+                return
         self._entries[id(raw)] = raw, encoded
         self._size += len(raw) + len(encoded)
-        while self._size > self.CAPACITY:
+        while self._size > self.CAPACITY or len(self._entries) > self.MOST:
             self._size -= sum(map(len, self._entries.popitem(last=False)[1]))
+
+    def _clear(self) -> None:
+        self._entries.clear()
+        self._size = 0
 
     def get(self, raw: Raw) -> bytes | None:
         entry = self._entries.get(id(raw))

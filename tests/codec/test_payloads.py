@@ -14,6 +14,7 @@ from gateway import model
 from gateway.errors import Reason
 from gateway.operations import Operation
 from tests.codec.samples import DIALECTS, plain, refusal, request, sending
+from tests.harness import eventually
 
 SEND = Operation.SEND_MESSAGE
 each_grpc = pytest.mark.parametrize("dialect", ["grpc 1.0", "grpc 0.3"])
@@ -163,3 +164,14 @@ def test_a_file_sent_once_encoded_is_taken_only_when_that_is_certain(binding):
     read = DIALECTS[f"{binding} 0.3"].decode_request
     assert read(SEND, write(SEND, holding(raw=b"\x89PNG"))).message.parts[0].raw == b"\x89PNG"
     assert refusal(Reason.INVALID_PARAMS, read, SEND, write(SEND, holding(raw=b"hi"))).field == "fileWithBytes"
+
+
+async def test_a_large_payload_is_let_go_soon_after_it_arrived(monkeypatch):
+    monkeypatch.setattr(values._Originals, "SECONDS", 0.02)
+    monkeypatch.setattr(values, "_originals", values._Originals())
+    for _ in range(2):
+        raw = values.read_value(Value(string_value="x" * 5000))
+        kept = values.write_value(raw)
+        assert values.write_value(raw) is kept
+        await eventually(lambda raw=raw, kept=kept: values.write_value(raw) is not kept, 2)
+        assert values.write_value(raw) == kept
