@@ -62,7 +62,7 @@ class _GuardedProtocol(ZttpProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        super().data_received(data)
+        ZttpProtocol.data_received(self, data)
         cycle = self.cycle
         if cycle is None or cycle.more_body or cycle.response_complete:
             if self._read_timer is None:
@@ -71,6 +71,11 @@ class _GuardedProtocol(ZttpProtocol):
         elif self._read_timer:
             self._read_timer.cancel()
             self._read_timer = None
+
+    def on_response_complete(self) -> None:
+        ZttpProtocol.on_response_complete(self)
+        if self.cycle.more_body and self._read_timer is None:  # a pipelined request has begun, and may never go on
+            self._await_request()
 
     def _await_request(self) -> None:
         self._received = 0

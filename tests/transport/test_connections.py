@@ -1,6 +1,7 @@
 """Clients that are slow, oversized or unusual below the protocol, on raw sockets and raw gRPC channels."""
 
 import asyncio
+import json
 import socket
 from contextlib import asynccontextmanager, closing, suppress
 
@@ -15,6 +16,7 @@ from tests.transport.stage import chunk_event, staged, task_event
 
 GET_TASK = b'{"jsonrpc":"2.0","id":1,"method":"GetTask","params":{"id":"t1"}}'
 POST = b"POST / HTTP/1.1\r\nHost: localhost\r\n"
+ASKING = POST + b"Content-Length: %d\r\n" % len(GET_TASK)
 SUBSCRIBE = "/lf.a2a.v1.A2AService/SubscribeToTask"
 TASK_ID = b"\x12\x02t1"
 
@@ -174,3 +176,21 @@ async def test_reflection_describes_every_service_that_it_lists(channel, version
 async def test_a_grpc_port_that_is_taken_is_an_error(stage):
     with pytest.raises(OSError, match="in use"):
         GrpcServer(stage, WireLimits()).listen(stage.grpc)
+
+
+async def test_a_request_that_stalls_behind_a_whole_one_is_cut_off_too(impatient):
+    async with connected(impatient, ASKING + b"\r\n" + GET_TASK + ASKING + b"\r\n{") as (reader, _):
+        await reader.readuntil(b"}}}")
+        assert await asyncio.wait_for(until_cut(reader), 5) == b""
+
+
+async def test_replies_without_a_body_are_not_held_back_and_pipelined_ones_keep_their_order(stage):
+    card = b" /.well-known/agent-card.json HTTP/1.1\r\nHost: localhost\r\n"
+    async with connected(stage, b"HEAD" + card + b"\r\n") as (reader, writer):
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 200")
+        writer.write(ASKING + b"Expect: 100-continue\r\n\r\n")
+        assert (await reader.readuntil(b"\r\n\r\n")).startswith(b"HTTP/1.1 100")
+        writer.write(GET_TASK + b"HEAD" + card + b"\r\n" + b"GET" + card + b"Connection: close\r\n\r\n")
+        replies = (await reader.read()).split(b"HTTP/1.1 200")[1:]
+    task, nothing, described = (reply.partition(b"\r\n\r\n")[2] for reply in replies)
+    assert (json.loads(task)["result"]["id"], nothing, json.loads(described)["name"]) == ("t1", b"", "Stage")
