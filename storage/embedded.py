@@ -153,6 +153,8 @@ class EmbeddedPostgres:
 
         self._account = Account.for_cluster(self._cluster)
         version = self._cluster / "PG_VERSION"
+        if not version.exists():
+            self._account.require_name()
         self.programs = find_programs(self._account, int(version.read_text()) if version.exists() else None)
         if not version.exists():
             self._create()

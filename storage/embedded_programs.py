@@ -78,6 +78,17 @@ class Account:
             process.wait()
         return process.returncode == 0, output
 
+    def require_name(self) -> None:
+        """`initdb` looks its user up, whatever name it is given. The server itself does not."""
+        try:
+            pwd.getpwuid(self.uid)
+        except KeyError:
+            raise EmbeddedError(
+                f"User {self.uid} has no entry in /etc/passwd, and PostgreSQL cannot create a database without one."
+                " Run as a user that has one (in a container, drop --user or mount a passwd file that lists it),"
+                " or set `database` to a server's URL."
+            ) from None
+
     def reaches(self, directory: Path) -> bool:
         return not self.borrowed or self.run(["/bin/sh", "-c", 'cd "$0"', directory])[0]
 

@@ -1,6 +1,7 @@
 """The embedded PostgreSQL: awkward directories, crashes and rivals."""
 
 import os
+import pwd
 import signal
 import subprocess
 import sys
@@ -102,4 +103,12 @@ def test_a_failed_start_quotes_the_server(data_dir):
 def test_a_data_dir_that_is_a_file_is_named(tmp_path):
     (tmp_path / "state").touch()
     with pytest.raises(EmbeddedError, match=r"cannot use .*state"), EmbeddedPostgres(tmp_path / "state"):
+        pass
+
+
+def test_a_user_without_a_name_is_told_what_to_do_before_anything_is_installed(tmp_path, monkeypatch):
+    """As under `docker run --user 1234`."""
+    nameless = max(entry.pw_uid for entry in pwd.getpwall()) + 1
+    monkeypatch.setattr(os, "geteuid", lambda: nameless)
+    with pytest.raises(EmbeddedError, match=rf"{nameless} has no entry in /etc/passwd"), EmbeddedPostgres(tmp_path):
         pass
