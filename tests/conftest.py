@@ -1,5 +1,6 @@
 """One PostgreSQL for each test process, and gateways on fresh databases."""
 
+import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,6 +12,9 @@ from tests.harness import Gateway, Postgres
 StartGateway = Callable[..., Gateway]
 
 _live: list[Gateway] = []
+
+# A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from inspect import isawaitable
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import asyncpg
 import pytest
@@ -73,10 +73,13 @@ async def eventually(condition: Callable[[], T | Awaitable[T]], timeout: float =
 def require_program(*names: str) -> str:
     """The path of the first of these programs that is installed. With none, the test is skipped, or fails in CI."""
     search = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin"])
-    for name in names:
-        if path := shutil.which(name, path=search):
-            return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not installed")
+    found = (shutil.which(name, path=search) for name in names)
+    return next(filter(None, found), None) or cannot_run(f"{names[0]} is not installed")
+
+
+def cannot_run(reason: str) -> NoReturn:
+    """Skip a test that this machine lacks something for, or fail it in CI."""
+    raise (pytest.fail if os.environ.get("CI") else pytest.skip).Exception(reason)
 
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from storage.embedded import tethered
-from tests.harness import ROOT, SECRET_KEY, environment, free_port, require_program, wait_until
+from tests.harness import ROOT, SECRET_KEY, cannot_run, environment, free_port, require_program, wait_until
 from tests.manual.pages import Block, blocks
 
 # Kept between runs, for the sake of the Node example's packages.
@@ -85,6 +85,15 @@ def _look_for(expected: Block, output: str) -> None:
         assert any(re.fullmatch(pattern, each) for each in lines), f"{expected}: {line!r} is missing from\n{output}"
 
 
+def _fetch_node_packages() -> None:
+    """Ahead of the page's own `npm install`, which would retry for minutes where there is no registry."""
+    command = [require_program("npm"), "install", "--prefix", "examples/grpc", "--no-audit", "--fetch-retries=0"]
+    try:
+        subprocess.run(command, cwd=CLONE, capture_output=True, text=True, timeout=30, check=True)
+    except subprocess.SubprocessError as error:
+        cannot_run(f"npm could not fetch the example's packages: {error.stderr or error}")
+
+
 @pytest.fixture(scope="module")
 def reader(tmp_path_factory, postgres, agent):
     require_program("make")
@@ -109,6 +118,8 @@ OWN_AGENT = next(index for index, block in enumerate(QUICKSTART) if "--agent bil
 def test_the_grpc_examples_talk_to_the_example_agents(reader, program):
     if program != "python":
         require_program(program)
+    if program == "node":
+        _fetch_node_packages()
     page = blocks(ROOT / "docs/grpc.md")
     (at,) = [index for index, block in enumerate(page) if re.search(f"^{program} ", block.text, re.MULTILINE)]
     reader.follow(page[at : at + 2])
