@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from service.config.addresses import Address
 from service.config.problems import KeyPath, nearest
-from service.config.settings import AGENT_NAME, RESERVED_NAMES, Config, ServiceSettings
+from service.config.settings import AGENT_NAME, RESERVED_NAMES, Config
 from service.security import checks
 
 Problems = Iterator[tuple[KeyPath, str]]
@@ -21,9 +21,9 @@ def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Pro
     """`faulty` are the keys that could not be read. They now hold defaults, and nothing is said of those."""
     found = list(_storage(config, faulty))
     if serving:
-        found += _addresses(config.service, faulty)
+        found += _addresses(config, faulty)
         if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
-            loopback = all(address.loopback for address in _listeners(config.service).values())
+            loopback = all(address.loopback for address in _listeners(config).values())
         else:
             loopback = True  # callers were meant, so their absence is not the problem
         found += checks.problems(config.security, {n: agent.security for n, agent in config.agents.items()}, loopback)
@@ -68,9 +68,16 @@ def _agents(config: Config) -> Problems:
         yield ("default_agent",), "is not under `agents`" + (f"; did you mean `{guess}`?" if guess else "")
 
 
-def _listeners(service: ServiceSettings) -> dict[str, Address]:
-    texts = {"http": service.listen.http, "grpc": service.listen.grpc}
-    return {key: Address.parse(text) for key, text in texts.items() if not _address_problem(text)}
+def _listener_texts(config: Config) -> dict[KeyPath, str]:
+    listen, tls = config.service.listen, config.security.tls
+    texts: dict[KeyPath, str] = {("listen", "http"): listen.http, ("listen", "grpc"): listen.grpc}
+    if tls and tls.mutual_grpc:
+        texts["tls", "mutual_grpc"] = tls.mutual_grpc
+    return texts
+
+
+def _listeners(config: Config) -> dict[KeyPath, Address]:
+    return {path: Address.parse(text) for path, text in _listener_texts(config).items() if not _address_problem(text)}
 
 
 def _address_problem(text: str) -> str:
@@ -81,19 +88,21 @@ def _address_problem(text: str) -> str:
     return ""
 
 
-def _addresses(service: ServiceSettings, faulty: Sequence[KeyPath]) -> Problems:
-    listeners = _listeners(service)
-    for key in {"http", "grpc"} - listeners.keys():
-        yield ("listen", key), _address_problem(getattr(service.listen, key))
-    if len(listeners) == 2 and listeners["http"] == listeners["grpc"] and listeners["http"].port:
-        yield ("listen", "grpc"), "must differ from listen.http"
+def _addresses(config: Config, faulty: Sequence[KeyPath]) -> Problems:
+    service, listeners = config.service, _listeners(config)
+    taken: dict[Address, KeyPath] = {}
+    for path, text in _listener_texts(config).items():
+        if path not in listeners:
+            yield path, _address_problem(text)
+        elif listeners[path].port and (first := taken.setdefault(listeners[path], path)) != path:
+            yield path, f"must differ from {'.'.join(map(str, first))}"
 
     if service.public_url:
         if not _is_base_url(service.public_url):
             yield ("public_url",), "must be a host with an optional port and path, and no user, query or fragment"
     elif not all(address.loopback for address in listeners.values()) and _sound(("public_url",), faulty):
         yield ("listen",), "is not loopback, so `public_url` must say which address cards advertise"
-    if service.public_grpc and not re.fullmatch(r"([\w.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5}", service.public_grpc):
+    if (public := service.public_grpc) and (_address_problem(public) or not public.rpartition(":")[0]):
         yield ("public_grpc",), "must be host:port with no scheme, such as agents.example.com:443"
 
     for index, network in enumerate(service.trusted_proxies):

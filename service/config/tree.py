@@ -17,6 +17,8 @@ MAX_VALUES = 1_000_000  # aliases can make a small file expand without bound
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\})?")
+# Taken as written, `api_key: $SHOP_KEY` would be a key that anyone could guess.
+_WITHOUT_BRACES = re.compile(r"(?:Bearer |Basic )?\$(?P<name>[A-Z_][A-Z0-9_]+)")
 _HINTS = {
     "${": "quote a value that has ${...} in it when it stands inside { } or [ ]",
     "*": 'write "*" with its quotes',
@@ -98,6 +100,8 @@ class _Builder:
         if node.tag.endswith(":null"):
             return Node(None, place)
         known = len(self.problems)
+        if bare := _WITHOUT_BRACES.fullmatch(node.value):
+            self.problems.append(Problem(place, path, f"a variable needs braces: write ${{{bare['name']}}}"))
         text = _VARIABLE.sub(lambda match: self._substitute(match, path, place), node.value)
         return Node(text, place, plain=not node.tag.endswith(":str"), broken=len(self.problems) > known)
 

@@ -16,12 +16,16 @@ Problems = Iterator[tuple[Place, str]]
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _CERTIFICATE_NAME = re.compile(r"(DNS:|URI:|email:|[A-Z0-9.]+=).+")
+_NEEDS_CALLERS = (
+    "is not loopback, so callers or issuers must be configured, even if every agent is public. Make a key with"
+    ' `a2a-gateway keygen`, and add `callers: {me: {api_key: "sha256:...", agents: "*"}}`'
+)
 
 
 def problems(settings: SecuritySettings, agents: Mapping[str, AgentSecurity], loopback: bool) -> Problems:
     """Each problem, with the path of its key. No message repeats a secret."""
     if settings.local and not loopback:
-        yield ("listen",), "is not loopback, so callers or issuers must be configured (see `a2a-gateway keygen`)"
+        yield ("listen",), _NEEDS_CALLERS
     for section, entries in (("callers", settings.callers), ("issuers", settings.issuers)):
         for name, entry in entries.items():
             if not _NAME.fullmatch(name):
@@ -130,5 +134,7 @@ def _loads(place: Place, load: Callable[[], object], *paths: str) -> Problems:
         for path in filter(None, paths):
             Path(path).open("rb").close()  # OpenSSL's error would not say which file is missing
         load()
+    except ssl.SSLError as error:  # whose own words are as terse as "PEM lib"
+        yield place, f"cannot be used: certificates and keys must be PEM files that belong together ({error})"
     except (OSError, ValueError) as error:
         yield place, f"cannot be used: {error}"

@@ -44,6 +44,7 @@ def found(config, agent=None, loopback=True):
             "issuers.j.introspection needs a token_prefix",
         ),
         ({"tls": {"certificate": "absent.pem", "key": "k"}}, "tls cannot be used: [Errno 2] No such file"),
+        ({"tls": {"certificate": __file__, "key": __file__}}, "tls cannot be used: certificates and keys must be PEM"),
         ({"signing": {"keys": [__file__]}}, "signing.keys cannot be used: holds no"),
         ({"audit_log": "absent/audit.log"}, "audit_log must be"),
     ],
@@ -62,6 +63,7 @@ def test_only_loopback_is_served_without_callers():
     assert (found({}), found({"issuers": {"i": ISSUER}}, loopback=False)) == ([], [])
     [only] = found({}, {"public": True}, loopback=False)
     assert only.startswith("listen is not loopback")
+    assert "even if every agent is public" in only
 
 
 def test_keygen_prints_a_key_and_its_hash():

@@ -10,6 +10,7 @@ from service.config import units
 from service.config.addresses import Address
 from service.config.problems import ConfigError
 from service.config.source import Source
+from tests.security.pki import Authority
 
 SAMPLE = """\
 listen:
@@ -146,6 +147,10 @@ def test_every_problem_is_reported_at_once_and_only_once(problems):
         ("agents:\n  a: ${NOT_SET}\n", "2: agents.a: the environment variable NOT_SET is not set"),
         ("agents:\n  a: {type: soap, url: 'http://a'}\n", "2: agents.a.type: must be one of a2a"),
         (AGENT + "database: ${EMPTY}\n", "2: database: the environment variable EMPTY is empty"),
+        (AGENT + "secret_key: $SECRET\n", "2: secret_key: .*write \\${SECRET}"),
+        (AGENT + "callers: {c: {agents: a, api_key: $KEY}}\n", "2: callers.c.api_key: .*write \\${KEY}"),
+        ("agents: {a: {url: 'http://a', headers: {A: Bearer $KEY}}}\n", "1: agents.a.headers.A: .*write \\${KEY}"),
+        (AGENT + "public_grpc: a:99999\n", "2: public_grpc: must be host:port"),
         (AGENT + "database: mysql://db\n", "2: database: must be a URL that starts with postgres://"),
         (AGENT + "database: postgres://db:port/a2a\nsecret_key: k\n", "2: database: is not a valid URL"),
         (AGENT + "database: postgres://db\n", "2: database: needs `secret_key`"),
@@ -293,3 +298,15 @@ def test_check_exits_by_the_verdict(tmp_path, capsys):
     assert capsys.readouterr().out == "The config is valid: 1 agent.\n"
     assert cli.run(["check", "--config", str(tmp_path / "absent.yaml")]) == 1
     assert "absent.yaml: cannot be read: No such file" in capsys.readouterr().err
+
+
+def test_the_second_grpc_port_is_checked_like_the_first(problems, tmp_path):
+    authority = Authority(tmp_path)
+    tls = authority.server() | {"client_ca": authority.ca, "client_certificates": "optional"}
+    for address, expected in [
+        ("nowhere", "3: tls.mutual_grpc: must be host:port"),
+        ("127.0.0.1:50051", "3: tls.mutual_grpc: must differ from listen.grpc"),
+        ("0.0.0.0:50052", "listen: is not loopback, so callers"),
+    ]:
+        [only] = problems(f"{AGENT}public_url: https://a\ntls: {tls | {'mutual_grpc': address}}")
+        assert expected in only
