@@ -13,6 +13,7 @@ from service.config import rules
 from service.config.problems import ConfigError, Place, Problem
 from service.config.settings import Config
 from service.config.source import Source
+from service.security.settings import CallerSettings
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ NEED_RESTART = (
     *("listen", "trusted_proxies", "database", "database_direct", "data_dir", "workers", "lease", "wire"),
     *("tls", "secret_key", "previous_secret_keys"),
 )
+_NOBODY = {"@nobody": CallerSettings(agents=())}  # a caller without a credential
 
 
 class Reloader:
@@ -85,6 +87,11 @@ def applicable(running: Config, wanted: Config) -> Config:
         if problems := [Problem(place, path, message) for path, message in rules.problems(config, [], serving=True)]:
             raise ConfigError(problems)
         log.warning("The change to %s needs a restart", keys, extra={"event": "restart_needed"})
+    if security.local and not running.security.local:
+        # Revoking the last key must shut its holder out, and not make an operator of everyone who reaches the port.
+        message = "No callers are left, so only public agents are served. Serving the local user needs a restart"
+        log.warning(message, extra={"event": "restart_needed"})
+        return Config(service, replace(security, callers=_NOBODY), wanted.agents)
     return config
 
 

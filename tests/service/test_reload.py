@@ -119,3 +119,13 @@ async def test_without_tracing_a_clients_trace_still_reaches_the_agent(gateway, 
     assert prompt.calls[-1].headers["traceparent"] == parent
     await send(gateway, "a", STEADY, {"traceparent": "nonsense"})
     assert "traceparent" not in prompt.calls[-1].headers
+
+
+async def test_removing_the_last_caller_lets_nobody_in(gateway, prompt):
+    """With no callers, whatever reaches the port would be an operator, the holder of the revoked key included."""
+    gateway.reload({"agents": {"a": prompt.url}, "callers": CALLERS})
+    for agents in ({"a": prompt.url}, {"a": prompt.url, "b": prompt.url}):
+        gateway.reload({"agents": agents, "callers": {}})
+        assert [(await send(gateway, "a", key))[0] for key in (STEADY, "")] == [401, 401]
+    gateway.reload({"callers": CALLERS})
+    assert (await send(gateway, "a", STEADY))[0] == 200
