@@ -1,13 +1,12 @@
 """The metrics that are read off the running parts when someone scrapes."""
 
 import asyncio
-import resource
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from gateway.errors import A2AError
+from service.memory import resident_bytes
 from service.metrics import Snapshot, values
 from service.parts import Parts
 
@@ -29,8 +28,7 @@ async def of(parts: Parts) -> Snapshot:
         "process_cpu_seconds_total": {(): [time.process_time()]},
     }
     with suppress(FileNotFoundError):  # Linux only
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        snapshot["process_resident_memory_bytes"] = {(): [pages * resource.getpagesize()]}
+        snapshot["process_resident_memory_bytes"] = {(): [resident_bytes()]}
     with suppress(A2AError, TimeoutError):  # the other figures matter most when the database is in trouble
         snapshot["a2a_webhook_backlog"] = by_tenant(await asyncio.wait_for(parts.push.outbox.backlog(), 2))
     return snapshot

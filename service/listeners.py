@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -13,9 +14,8 @@ from starlette.types import ASGIApp
 from bindings.http.connection import guarded_protocol
 from gateway.cards import Addresses
 from service.config.addresses import Address
-from service.config.settings import Config
+from service.config.settings import Config, ServiceSettings
 from service.errors import StartError
-from service.security import tls
 
 BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it is the one to close
@@ -41,8 +41,7 @@ def advertised(config: Config, http: Address, grpc: Address) -> Addresses:
 
 
 class HttpServer(uvicorn.Server):
-    def __init__(self, app: ASGIApp, config: Config) -> None:
-        service, listener = config.service, config.security.tls
+    def __init__(self, app: ASGIApp, service: ServiceSettings, tls: ssl.SSLContext | None) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
@@ -57,7 +56,7 @@ class HttpServer(uvicorn.Server):
                 forwarded_allow_ips=list(service.trusted_proxies),
                 backlog=BACKLOG,
                 timeout_keep_alive=KEEP_ALIVE_SECONDS,
-                ssl_context_factory=(lambda *_: tls.server_context(listener)) if listener else None,
+                ssl_context_factory=(lambda *_: tls) if tls else None,
             )
         )
 

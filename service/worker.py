@@ -12,7 +12,7 @@ from bindings.grpc.server import GrpcServer
 from bindings.http.app import ProtocolApp
 from gateway.engine import Engine
 from gateway.front import Front
-from service import figures, logs, pages
+from service import figures, logs, memory, pages
 from service.config.addresses import Address
 from service.config.settings import Config
 from service.errors import StartError
@@ -22,8 +22,8 @@ from service.observer import Observer
 from service.parts import Parts
 from service.plan import Plan
 from service.push import Push
-from service.security import tls
 from service.security.assembly import Security
+from service.security.certificates import Certificates
 from service.tenants import Tenants
 from storage.postgres import PostgresStore
 from storage.retention import retain
@@ -49,18 +49,23 @@ class Worker:
         await parts.engine.start()
         self._background(retain(parts.store.pool, lambda: parts.config.service.retention))
 
+        certificates = Certificates(config.security.tls) if config.security.tls else None
+        if certificates:
+            self._background(certificates.keep_fresh())
         self._grpc = GrpcServer(parts.front, config.service.wire, reuse_port=config.service.workers > 1)
-        self._listen_grpc()
+        self._listen_grpc(certificates)
         await self._grpc.start()
         self._cleanup.push_async_callback(self._grpc.stop, 0)
         self._background(self._report_health())
-        self._http = HttpServer(ProtocolApp(parts.front, pages.app(parts), config.service.wire), config)
+        app = ProtocolApp(parts.front, pages.app(parts), config.service.wire)
+        self._http = HttpServer(app, config.service, certificates.http if certificates else None)
         await self._http.start(self._listening)
 
         # What exists now lives for ever, and a request's objects nearly all die by reference count. With the default
         # thresholds, the collector would walk every open stream's objects many times a second.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
+        self._background(memory.release_when_quiet())
 
     async def reload(self, config: Config) -> None:
         async with self._reloading:
@@ -134,9 +139,9 @@ class Worker:
         parts.front.apply(policy)
         parts.config, parts.addresses = config, addresses
 
-    def _listen_grpc(self) -> None:
-        listener, own = self._plan.config.security.tls, str(self._plan.grpc)
-        for address, credentials in tls.grpc_ports(listener, own) if listener else [(own, None)]:
+    def _listen_grpc(self, certificates: Certificates | None) -> None:
+        own = str(self._plan.grpc)
+        for address, credentials in certificates.grpc_ports(own) if certificates else [(own, None)]:
             try:
                 self._grpc.listen(str(Address.parse(address)), credentials)
             except (OSError, ValueError) as error:

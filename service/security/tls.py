@@ -3,8 +3,6 @@
 import ssl
 from pathlib import Path
 
-import grpc
-
 from service.security.settings import AgentTls, ListenerTls
 
 
@@ -23,18 +21,6 @@ def server_context(settings: ListenerTls) -> ssl.SSLContext:
         context.load_verify_locations(settings.client_ca)
         context.verify_mode = ssl.CERT_REQUIRED if settings.client_certificates == "required" else ssl.CERT_OPTIONAL
     return context
-
-
-def grpc_ports(settings: ListenerTls, address: str) -> list[tuple[str, grpc.ServerCredentials]]:
-    """A gRPC port either requires a client certificate or never asks, so optional ones need a second port."""
-    pair = [(Path(settings.key).read_bytes(), Path(settings.certificate).read_bytes())]
-    plain = grpc.ssl_server_credentials(pair)
-    if not settings.client_ca:
-        return [(address, plain)]
-    mutual = grpc.ssl_server_credentials(pair, pem(settings.client_ca), require_client_auth=True)
-    if settings.client_certificates == "required":
-        return [(address, mutual)]
-    return [(address, plain), *([(settings.mutual_grpc, mutual)] if settings.mutual_grpc else [])]
 
 
 def client_context(settings: AgentTls) -> ssl.SSLContext:

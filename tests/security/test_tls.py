@@ -1,5 +1,7 @@
 """TLS and client certificates, on both listeners and towards agents."""
 
+import shutil
+
 import aiohttp
 import pytest
 from cryptography import x509
@@ -7,7 +9,7 @@ from cryptography import x509
 from gateway import model
 from gateway.operations import Operation
 from tests.agents.forms import FORMS, GRPC, JSONRPC
-from tests.harness import free_port
+from tests.harness import eventually, free_port
 from tests.security.conftest import ALICE
 from tests.security.pki import Authority
 from tests.security.wire import Wire
@@ -93,3 +95,34 @@ async def test_optional_certificates_in_front_and_mutual_tls_behind(
             assert (await certified.send("over-grpc", {}, form=form)).reason == "OK"
         for name in ("other-ca", "no-certificate"):
             assert (await keyed.card(name))[0] == 503
+
+
+async def test_renewed_files_are_served_without_a_restart(start_gateway, authority, warehouse, backend, tmp_path):
+    def install(files):
+        for name, path in files.items():
+            shutil.copy(path, tmp_path / name)
+
+    async def reasons(wire):
+        return [(await wire.send("shop", {}, form=form)).reason for form in (JSONRPC, GRPC)]
+
+    install(files := authority.server() | {"client_ca": authority.ca})
+    tls = {name: tmp_path / name for name in files}
+    gateway = start_gateway({"agents": {"shop": backend.url}, "callers": CALLERS, "tls": tls})
+    (tmp_path / "successor").mkdir()
+    successor = Authority(tmp_path / "successor")
+    renewed = successor.server() | {"client_ca": successor.ca}
+
+    install({"key": renewed["key"]})  # half way: the key does not fit the certificate
+    await eventually(lambda: gateway.records("tls_refused"))
+    async with Wire(gateway, authority.client(warehouse)) as earlier:
+        assert await reasons(earlier) == ["OK", "OK"]
+        install(renewed)
+        await eventually(lambda: gateway.records("tls_renewed"))
+        assert await reasons(earlier) == ["OK", "OK"]
+    async with Wire(gateway, successor.client(successor.issue("till"))) as wire:
+        assert await reasons(wire) == ["OK", "OK"]
+    for files in (None, warehouse):
+        async with Wire(gateway, successor.client(files)) as wire:
+            assert (await wire.send("shop", ALICE, form=GRPC)).reason == "NO_CONNECTION"
+            with pytest.raises(aiohttp.ClientError):
+                await wire.send("shop", ALICE)

@@ -1,11 +1,13 @@
 """Starting and stopping, and the commands that work beside a running gateway."""
 
 import asyncio
+import platform
 import re
 import signal
 import socket
 
 import grpc
+import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -13,7 +15,7 @@ from service import cli as command_line
 from service import reloading
 from service.config.problems import ConfigError
 from service.config.source import Source
-from tests.harness import SECRET_KEY, Gateway, cli, eventually, free_port
+from tests.harness import SECRET_KEY, Gateway, cli, eventually, free_port, wait_until
 from tests.service.calls import alive, request, send
 
 
@@ -140,3 +142,19 @@ async def test_tasks_survive_kill_9_and_a_drain_turns_readiness_off_before_it_st
     assert embedded.wait(timeout=45) == 0
     assert not alive(server)
     assert "Traceback" not in embedded.log
+
+
+def test_a_public_url_without_callers_draws_a_warning(start_gateway, prompt):
+    gateway = start_gateway({"agents": {"a": prompt.url}, "public_url": "https://agents.example.com"})
+    wait_until(lambda: "public_url is not loopback, but there are no callers" in gateway.log)
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators give memory back by themselves")
+async def test_memory_is_given_back_after_large_requests(start_gateway, prompt):
+    gateway = start_gateway({"agents": {"a": prompt.url}})
+    process = psutil.Process(gateway.pid)
+    before = process.memory_info().rss
+    for number in range(3):
+        message = {"messageId": str(number), "role": "ROLE_USER", "parts": [{"text": "x" * 8_000_000}]}
+        assert (await request(gateway, "POST", "/a/message:send", json={"message": message}))[0] == 200
+    await eventually(lambda: process.memory_info().rss < before + 8_000_000)
