@@ -43,7 +43,10 @@ class HttpAgent(Bridge):
                 data = msgspec.json.decode(check_json(body, self._limits.max_depth), type=Raw)
                 return Part(data=data, media_type=media_type)
             if media_type.startswith("text/"):
-                return Part(text=body.decode(response.charset or "utf-8"), media_type=media_type)
+                text = body.decode(charset := response.charset or "utf-8")
+                if charset != "utf-8":
+                    text.encode()  # some charsets can spell a lone surrogate, which cannot be stored
+                return Part(text=text, media_type=media_type)
         except (A2AError, ValueError, LookupError) as error:
             raise unreadable(f"it is not {media_type} ({error})") from None
         disposition = response.content_disposition

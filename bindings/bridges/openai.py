@@ -155,8 +155,8 @@ class _Completion:
                 raise A2AError(Reason.INVALID_AGENT_RESPONSE, _CUT)
             if name not in (b"", b"message", b"error"):
                 continue
-            chunk = self._decoded(data)
-            if chunk.error or name == b"error":
+            chunk = self._decoded(name, data)
+            if chunk.error or name == b"error" or (not chunk.choices and chunk.message):
                 said = complaint(chunk.error or chunk.message or "it gave no reason")
                 raise A2AError(Reason.INTERNAL, f"The model's server reported an error: {said}")
             if chunk.choices:
@@ -164,10 +164,14 @@ class _Completion:
                 if self.over:
                     return
 
-    def _decoded(self, data: bytes) -> _Chunk:
+    def _decoded(self, name: bytes, data: bytes) -> _Chunk:
         try:
             return _decode_chunk(check_json(data, self._limits.max_depth))
         except (A2AError, ValueError) as error:
+            if name == b"error":
+                return _Chunk(message=data.decode(errors="replace"))
+            if data.isspace():
+                return _Chunk()
             raise unreadable(f"it is not a chat completion ({error})") from None
 
     def _take_choice(self, choice: _Choice, batch: list[StreamResponse]) -> None:

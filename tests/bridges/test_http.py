@@ -91,6 +91,7 @@ async def test_what_cannot_be_one_body_is_refused(plain):
         (302, "text/plain", b"", "HTTP 302"),
         (200, "application/json", b'{"cut": ', "not application/json (Input data was truncated)"),
         (200, "text/plain; charset=klingon", b"x", "not text/plain (unknown encoding: klingon)"),
+        (200, "text/plain; charset=utf-7", b"+2AA-", "surrogates not allowed)"),
     ],
 )
 async def test_a_failure_fails_the_task_with_its_reason(plain, service, status, content_type, body, reason):

@@ -91,6 +91,8 @@ NOT_ANSWERS = {
     "half an event": (chunk("Half") + chunk("way")[:40], "failed", "not a chat completion"),
     "error": (chunk("Half") + b'data: {"error": {"message": "Out of memory"}}\n\n' + DONE, "failed", "Out of memory"),
     "error event": (chunk("Half") + b'event: error\ndata: {"message": "Overloaded"}\n\n', "failed", "Overloaded"),
+    "error in words": (chunk("Half") + b"event: error\ndata: Overloaded\n\n", "failed", "Overloaded"),
+    "bare error": (chunk("Half") + b'data: {"object": "error", "message": "No room"}\n\n' + DONE, "failed", "No room"),
 }
 
 
@@ -100,6 +102,11 @@ async def test_a_partial_answer_is_kept_and_never_shown_as_complete(chat, servic
     assert outline(events) == ["task", "=Half", ending]
     assert not events[1].artifact_update.last_chunk
     assert reason in text(events[2].status_update.status.message)
+
+
+async def test_a_blank_event_is_a_keep_alive(chat, service):
+    task, _ = await service.answering(chat.send("Hi"), b"data:  \n\ndata:\ndata:\n\n" + completion("Hello"))
+    assert (state(task), text(*task.artifacts)) == ("completed", "Hello")
 
 
 async def test_a_dropped_connection_fails_the_task(chat, service):
