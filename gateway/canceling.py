@@ -70,13 +70,13 @@ async def _cancel(run: Run, visit: Visit, request: CancelTaskRequest) -> None:
 
 
 async def _ask_agent(run: Run, visit: Visit, request: CancelTaskRequest) -> None:
-    backoff = Backoff(0.1, 5)
+    backoff, deadline = Backoff(0.1, 5), time.monotonic() + run.tenant.outage_deadline
     while run.journal.state not in TERMINAL:
         try:
             await _call(run, request)
             return
         except (UnreachableError, BrokenOffError):
-            if visit.pending is None:
+            if visit.pending is None or time.monotonic() > deadline:
                 raise unavailable(f"Agent {run.key[0]} is unreachable, so the task was not canceled") from None
         await backoff.sleep()  # the client has been told that the cancel stands
 

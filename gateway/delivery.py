@@ -67,12 +67,15 @@ class Delivery:
             if error := self._objection():
                 run.answer(self._visit, Answer.refusing(error))
                 return
-            assert self._journal.fold is not None
-            if self._journal.state in INTERRUPTED:
-                self._turn.before = self._journal.fold.task.status
+            self._note_question()
             if not await self._record():
                 run.answer(self._visit, Answer(again=True))
                 return
+            # The task may have moved on during that commit.
+            if error := self._objection():
+                self._refuse(error)
+                return
+            self._note_question()
             replies = await self._deliver()
         finally:
             run.turn_lock.release()
@@ -91,6 +94,10 @@ class Delivery:
         if not (self._run.tenant.agent.keeps_tasks and self._journal.link.task_id):
             return A2AError(Reason.UNSUPPORTED_OPERATION, "This agent takes no further messages within a task")
         return None
+
+    def _note_question(self) -> None:
+        assert self._journal.fold is not None
+        self._turn.before = self._journal.fold.task.status if self._journal.state in INTERRUPTED else None
 
     async def _record(self) -> bool:
         """Commit the turn. If nothing stands in its way it is marked as sent at once, which saves a commit."""
@@ -231,6 +238,7 @@ class Delivery:
             return []
         # Ids that are not this caller's stay behind: one could be the agent's own id for someone else's task.
         found = await patiently(lambda: run.store.to_agent_ids(run.key[0], journal.caller, ids))
+        run.transcript.references.update({theirs: ours for ours, theirs in found.items()})
         return [found[id] for id in ids if id in found]
 
     def _outbound(self, references: list[str]) -> SendMessageRequest:
@@ -265,9 +273,10 @@ class Delivery:
         self._journal.link_changed()
         self._open(head.task)
         run.reach_stage(Stage.DELIVERED)
-        if self._aside and run.follower and not run.follower.done():
+        if self._aside:
             run.watch_until = time.monotonic() + LINGER  # the agent may take this turn up after ending the last
-            return False
+            if run.follower:
+                return False
         if len(batch) > 1 and head.task and self._is_stale(head):  # alone, a new timestamp makes it a new question
             link.at = head.task.status.timestamp
         run.transcript.produced = False
@@ -323,7 +332,7 @@ class Delivery:
         run.reach_stage(Stage.OVER)
         if not run.progress.opened:
             self._answer(Answer.refusing(error))
-            if unsent and turn.key:
+            if turn.key and (unsent or error.reason is Reason.RATE_LIMITED):
                 journal.write.freed_keys.append(turn.key)
         elif self._first:
             run.conclude(TaskState.FAILED, error.message)
@@ -338,5 +347,5 @@ class Delivery:
         if replies is not None:
             async with aclosing(replies):
                 await follow(run, replies, self._visit.watcher)
-        elif self._journal.fold and not (self._aside and run.follower and not run.follower.done()):
+        elif self._journal.fold and not (self._aside and run.follower):
             await follow(run)

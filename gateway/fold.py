@@ -15,14 +15,19 @@ _decode_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class Fold:
-    """A task as of event `seq`. It changes in place and never alters an event."""
+    """A task as of event `seq`. It changes in place and never alters an event.
 
-    __slots__ = ("artifacts", "seq", "task")
+    The metadata in `task` and `artifacts` lags behind: read it from `metadata` or `copy`.
+    """
+
+    __slots__ = ("_merging", "artifacts", "seq", "task")
 
     def __init__(self, task: Task, seq: int) -> None:
         self.task = replace(task, history=list(task.history), artifacts=[])
         self.artifacts = {artifact.artifact_id: _own(artifact) for artifact in task.artifacts}
         self.seq = seq
+        # By the holder's identity. Encoding all the members again for each update would be quadratic.
+        self._merging: dict[int, tuple[Task | Artifact, dict[str, Raw]]] = {}
 
     @classmethod
     def of(cls, stored: StoredTask) -> "Fold":
@@ -53,7 +58,7 @@ class Fold:
                     self._set(replace(status, message=None))
                 task.history.append(status.message)
             if update.metadata:
-                task.metadata = merge(task.metadata, update.metadata)
+                self._merge(task, update.metadata)
 
     def _set(self, status: TaskStatus) -> None:
         # A question stays in the history once it is superseded. Progress reports do not: some agents send one a token.
@@ -71,13 +76,34 @@ class Fold:
         known.name = artifact.name or known.name
         known.description = artifact.description or known.description
         if artifact.metadata:
-            known.metadata = merge(known.metadata, artifact.metadata)
+            self._merge(known, artifact.metadata)
+
+    def _merge(self, holder: Task | Artifact, new: Raw) -> None:
+        if id(holder) in self._merging:
+            self._merging[id(holder)][1].update(_decode_members(new))
+        elif not holder.metadata:
+            holder.metadata = new
+        elif holder.metadata != new:
+            self._merging[id(holder)] = holder, _decode_members(holder.metadata) | _decode_members(new)
+
+    def _finish_merging(self) -> None:
+        for holder, members in self._merging.values():
+            holder.metadata = Raw(encode(members))
+        self._merging.clear()
+
+    @property
+    def metadata(self) -> Raw:
+        self._finish_merging()
+        return self.task.metadata
 
     def copy(self) -> Task:
         """The task, safe from later events."""
+        if self._merging:
+            self._finish_merging()
         return replace(self.task, history=list(self.task.history), artifacts=list(map(_own, self.artifacts.values())))
 
     def snapshot(self, covers: int) -> Snapshot:
+        self._finish_merging()
         return Snapshot(self.seq, covers, encode(self.task), encode(list(self.artifacts.values())))
 
 

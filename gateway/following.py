@@ -18,7 +18,6 @@ log = logging.getLogger(__name__)
 
 AGENT_ERRORS = (A2AError, UnreachableError, BrokenOffError)
 _SILENCE = 300.0  # like LINGER, for an agent whose timestamps prove that it has not acted yet
-_BACKLOG_BYTES = 1 << 20
 _ENDS_READING = TERMINAL | {INPUT_REQUIRED}
 _PASSING = (Reason.UNAVAILABLE, Reason.RATE_LIMITED)
 _STRIKES = 8
@@ -28,7 +27,16 @@ async def follow(run: Run, replies: Replies | None = None, sender: Watcher | Non
     """Read the rest of a send's replies, and go on without them if they end too soon."""
     if run.follower and run.follower is not asyncio.current_task():
         run.follower.cancel()
-    run.follower = asyncio.current_task()
+    follower = run.follower = asyncio.current_task()
+    try:
+        await _follow(run, replies, sender)
+    finally:
+        # Its task lives on while the stream closes, and a turn that begins then must not count on it.
+        if run.follower is follower:
+            run.follower = None
+
+
+async def _follow(run: Run, replies: Replies | None, sender: Watcher | None) -> None:
     complaint, had_its_say = None, False
     if replies is not None:
         try:
@@ -58,7 +66,7 @@ async def follow(run: Run, replies: Replies | None = None, sender: Watcher | Non
 async def _read(run: Run, replies: Replies) -> None:
     journal, limit = run.journal, _limit(run)
     while journal.state not in _ENDS_READING and journal.size <= limit:
-        if journal.backlog > _BACKLOG_BYTES:
+        if journal.backlogged:
             await journal.committed()
         if (batch := await anext(replies, None)) is None:
             return
@@ -185,6 +193,8 @@ class _Poll:
                             run.take([response])
                         else:
                             self._news.set()
+                    if run.journal.backlogged:
+                        await run.journal.committed()
         if self._subscribed:
             self._subscribed = False
             self._news.set()

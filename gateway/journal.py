@@ -30,6 +30,7 @@ from gateway.store import Key, Link, Snapshot, Store, StoredTask, TaskRow, Write
 
 _SHORT_TAIL = 16  # events that a read folds in less time than a snapshot takes to write
 _LONG_TAIL = 256
+_BACKLOG_BYTES = 1 << 20
 _decode_link = msgspec.json.Decoder(Link).decode
 
 
@@ -69,9 +70,9 @@ class Journal:
         return self._write
 
     @property
-    def backlog(self) -> int:
-        """Bytes of events that the store has not taken yet."""
-        return self._write.size if self._write else 0
+    def backlogged(self) -> bool:
+        """So much waits for the store that no more should be read from the agent."""
+        return self._write is not None and self._write.size > _BACKLOG_BYTES
 
     def committed(self) -> asyncio.Future[None]:
         """Resolves when all that has been recorded so far is durable."""
@@ -107,7 +108,8 @@ class Journal:
         """Every change of state comes through here."""
         if self.state in TERMINAL:
             return
-        if (state := advance(self.state, wanted)) is not self.state:
+        state = advance(self.state, wanted)
+        if entered := state is not self.state:
             self.state = state
             self.write.entered.append(state)
         status = TaskStatus(state=self.state, message=message, timestamp=datetime.now(UTC))
@@ -116,7 +118,7 @@ class Journal:
         )
         self._row_changed = True
         event = self.record(kind, StreamResponse(status_update=update))
-        if self.state in SETTLED and self.fold:
+        if entered and state in SETTLED and self.fold:
             event.task = self.fold.copy()
 
     def notice(self, text: str) -> Message:

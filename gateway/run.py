@@ -177,7 +177,7 @@ class Run:
 
     def _interrupt(self) -> None:
         """The task is over: whoever still waits for the agent can stop. Visitors yet to be heard are left alone."""
-        if self.follower and self.follower in self._activities:
+        if self.follower:
             self.follower.cancel()
         if self.deliverer:
             # Only the agent knows whether a follow-up ended the task or came too late, so it gets a moment to say.

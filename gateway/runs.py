@@ -29,7 +29,6 @@ class Runs:
         self.draining = False
         self._tenants = tenants
         self._audience = audience
-        self._broken: set[Key] = set()
 
     def begin(self, tenant: Tenant, context_id: str, context: Context | None, visit: Visit, turn: Turn) -> None:
         run = self._add(tenant, (tenant.name, turn.id), turn.origin.caller, context_id)
@@ -118,11 +117,10 @@ class Runs:
 
     def _resume(self, run: Run) -> None:
         journal, progress, turn = run.journal, run.progress, run.progress.turn
-        if run.key in self._broken:
-            self._broken.discard(run.key)
-            run.doomed = True
+        if run.doomed:
             _give_up(run)
-        if journal.state in TERMINAL or run.doomed:
+            return
+        if journal.state in TERMINAL:
             return
         lost = progress.stage is Stage.DELIVERED and not run.tenant.agent.keeps_tasks
         if turn and (progress.stage < Stage.DELIVERED or lost):
@@ -155,8 +153,7 @@ class Runs:
     def broke(self, run: Run) -> None:
         # What is in memory can no longer be trusted, so the task is read again, and failed.
         if not (run.doomed or run.key in self.local or self.draining):
-            self._broken.add(run.key)
-            self.adopt(run.tenant, run.key, run.journal.caller, run.journal.context_id)
+            self.adopt(run.tenant, run.key, run.journal.caller, run.journal.context_id).doomed = True
 
 
 def _movable(run: Run) -> bool:

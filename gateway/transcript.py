@@ -60,8 +60,9 @@ class Transcript:
 
     def with_our_ids(self, text: str) -> str:
         journal = self._journal
-        for theirs, ours in ((journal.link.task_id, journal.key[1]), (journal.link.context_id, journal.context_id)):
-            if len(theirs) >= _DISTINCTIVE:
+        own = (journal.link.task_id, journal.key[1]), (journal.link.context_id, journal.context_id)
+        for theirs, ours in (*own, *self.references.items()):
+            if ours and len(theirs) >= _DISTINCTIVE:
                 text = text.replace(theirs, ours)
         return text
 
@@ -69,10 +70,7 @@ class Transcript:
         return message is not None and _checksum(message) in self._seen
 
     def status(self, status: TaskStatus, metadata: Raw = ABSENT) -> None:
-        journal, link = self._journal, self._journal.link
-        link.state, link.at = status.state, status.timestamp
-        link.said = _checksum(status.message) if status.message else 0
-        message = self._heard(status.message)
+        journal, message = self._journal, self._note(status)
         if message or metadata or status.state in SETTLED or advance(journal.state, status.state) is not journal.state:
             journal.set_status(status.state, message, metadata)
 
@@ -87,7 +85,8 @@ class Transcript:
         final = fresh and status.state in SETTLED
         for message in reversed(list(self._unseen(task))):
             self._keep(message)
-        for artifact in task.artifacts:
+        # Of two with one id the later stands. Taking both would swap them back and forth at every look.
+        for artifact in {artifact.artifact_id: artifact for artifact in task.artifacts}.values():
             ours = journal.fold.artifacts.get(artifact.artifact_id)
             if artifact.parts and (owed := difference(ours, artifact, final=final)):
                 self._chunk(
@@ -96,7 +95,10 @@ class Transcript:
                     )
                 )
         metadata = task.metadata if task.metadata and self._adds(task.metadata) else ABSENT
-        if fresh:
+        if fresh and not metadata and self._is_ours_already(status):
+            self._note(status)
+            journal.link_changed()
+        elif fresh:
             shown = status.state not in SETTLED and self.has_seen(status.message)
             self.status(replace(status, message=None) if shown else status, metadata)
         elif metadata and journal.state not in SETTLED:
@@ -112,13 +114,30 @@ class Transcript:
             reference_task_ids=[ours for id in message.reference_task_ids if (ours := self._our_id(id))],
         )
 
+    def _note(self, status: TaskStatus) -> Message | None:
+        """Remember it as the agent's last status. Returns its message as clients see it."""
+        link = self._journal.link
+        link.state, link.at = status.state, status.timestamp
+        link.said = _checksum(status.message) if status.message else 0
+        return self._heard(status.message)
+
+    def _is_ours_already(self, status: TaskStatus) -> bool:
+        """An agent that builds its reply for each request gives the same status a new timestamp and message id."""
+        assert self._journal.fold is not None
+        ours = self._journal.fold.task.status
+        if status.state is not ours.state:
+            return False
+        if status.message is None:
+            return status.state in INTERRUPTED
+        return ours.message is not None and status.message.parts == ours.message.parts
+
     def _our_id(self, agent_task_id: str) -> str | None:
         journal = self._journal
         return journal.key[1] if agent_task_id == journal.link.task_id else self.references.get(agent_task_id)
 
     def _adds(self, metadata: Raw) -> bool:
         assert self._journal.fold is not None
-        ours = self._journal.fold.task.metadata
+        ours = self._journal.fold.metadata
         return not same_json(ours, merge(ours, metadata))
 
     def _unseen(self, task: Task) -> Iterator[Message]:

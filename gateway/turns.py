@@ -57,9 +57,12 @@ class Refusal(Struct, omit_defaults=True):
     message: str
     field: str = ""
     retry_after: float | None = None
+    metadata: dict[str, str] = {}
 
     def error(self) -> A2AError:
-        return A2AError(self.reason, self.message, field=self.field, retry_after=self.retry_after)
+        return A2AError(
+            self.reason, self.message, field=self.field, retry_after=self.retry_after, metadata=self.metadata
+        )
 
 
 class Answer(Struct, omit_defaults=True):
@@ -73,7 +76,7 @@ class Answer(Struct, omit_defaults=True):
 
     @classmethod
     def refusing(cls, error: A2AError) -> "Answer":
-        return cls(refusal=Refusal(error.reason, error.message, error.field, error.retry_after))
+        return cls(refusal=Refusal(error.reason, error.message, error.field, error.retry_after, error.metadata))
 
 
 def digest(caller: str, request: SendMessageRequest, *, canonical: bool) -> bytes:

@@ -23,12 +23,19 @@ async def test_a_direct_reply_leaves_no_task_and_is_replayed_by_its_key(replica,
         await replica.send(ask("else"), idempotency_key="k")
 
 
-async def test_a_key_is_free_again_when_the_message_never_left(replica, played):
-    played.play(UnreachableError("down"), [task(DONE, said("done"))])
+@pytest.mark.parametrize(
+    ("error", "reason"),
+    [
+        (UnreachableError("down"), Reason.UNAVAILABLE),
+        (A2AError(Reason.RATE_LIMITED, "busy"), Reason.RATE_LIMITED),
+    ],
+)
+async def test_a_key_is_free_again_when_the_agent_did_not_take_the_message(replica, played, error, reason):
+    played.play(error, [task(DONE, said("done"))])
     request = ask()
     with pytest.raises(A2AError) as refused:
         await replica.send(request, idempotency_key="k")
-    assert refused.value.reason is Reason.UNAVAILABLE
+    assert refused.value.reason is reason
     assert (await replica.send(request, idempotency_key="k")).status.state is DONE
 
 
@@ -166,3 +173,29 @@ async def test_a_page_of_huge_tasks_is_cut_short(replica, played):
     second = await replica.engine.list(replica.admitted(), rest)
     assert (len(first.tasks), len(second.tasks), second.next_page_token, second.total_size) == (2, 2, "", 4)
     assert len((await replica.engine.list(replica.admitted(), ListTasksRequest())).tasks) == 4
+
+
+async def test_a_task_that_cannot_be_read_is_not_taken_up_for_ever(replica, played, database, caplog):
+    played.play([task(ASKING, said("which?"))])
+    asking = await replica.send(ask())
+    sql(database, "UPDATE tasks SET link = 'garbled'")
+    sending = asyncio.create_task(replica.send(ask(task_id=asking.id)))
+    await eventually(lambda: "A run broke" in caplog.messages and not replica.engine.running_by_tenant, 5)
+    sending.cancel()
+    await asyncio.gather(sending, return_exceptions=True)
+    assert caplog.messages.count("A run broke") <= 10  # twice for each time that the message is routed
+
+
+async def test_a_refusal_names_a_referenced_task_by_the_gateways_id(replica, played):
+    played.play([task(DONE, said("done"), id="their-first")], A2AError(Reason.INVALID_PARAMS, "their-first is gone"))
+    first = await replica.send(ask())
+    with pytest.raises(A2AError, match=f"^{first.id} is gone"):
+        await replica.send(ask(reference_task_ids=[first.id]))
+
+
+async def test_a_cancel_that_loses_to_completion_names_the_task(replica, played):
+    played.play([task(ASKING, said("which?"))])
+    asking, played.snapshot = await replica.send(ask()), task(DONE, said("done"))
+    with pytest.raises(A2AError) as refused:
+        await replica.engine.cancel(replica.admitted(), CancelTaskRequest(id=asking.id))
+    assert (refused.value.reason, refused.value.metadata) == (Reason.TASK_NOT_CANCELABLE, {"taskId": asking.id})
