@@ -64,18 +64,15 @@ class Writer:
         self._line.close()
 
     async def _write_forever(self) -> None:
-        crowded = False
         while True:
             if not self._queue:
                 self._idle.set()
                 self._wake.clear()
                 await self._wake.wait()
-            if crowded or len(self._queue) > 1:
-                await self._gather()
+            await self._gather()
             self._taken = self._take()
             if self._taken:
                 await self._commit(self._taken)
-            crowded = len(self._taken) > 1 or bool(self._queue)
             self._taken = []
 
     async def _gather(self) -> None:

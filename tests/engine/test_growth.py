@@ -92,3 +92,20 @@ async def test_a_subscription_is_not_read_while_nothing_commits(replica, played)
     go_on.set()
     assert (await sending).status.state is DONE
     assert read_meanwhile < 15
+
+
+@pytest.mark.parametrize("turns_apart", [0, 3])
+async def test_a_lone_quick_task_costs_two_commits(replica, played, monkeypatch, turns_apart):
+    monkeypatch.setattr("storage.writer._GATHER_SECONDS", 10)
+
+    async def send(errand, request, *, stream):
+        yield [task(WORKING)]
+        for _ in range(turns_apart):
+            await asyncio.sleep(0)
+        yield [chunk("x"), status(DONE)]
+
+    batches, played.send = [], send
+    replica.store._report = lambda writes, seconds: batches.append(writes)
+    await replica.send(ask())
+    await replica.store.flush()
+    assert batches == [1, 1]
