@@ -109,7 +109,7 @@ class Runs:
         run.origin = progress.turn.origin if progress.turn else run.origin
         for watcher in self._audience.watchers.get(key, ()):
             # From now on it is fed from memory, which lacks the last owner's events.
-            if journal.fold and (watcher.last or 0) < journal.fold.seq and watcher.first_seq:
+            if journal.fold and (watcher.last or 0) < journal.fold.seq and (watcher.first_seq or not watcher.blocking):
                 watcher.fall_behind()
         self._resume(run)
         assert run.loaded is not None

@@ -199,3 +199,37 @@ async def test_a_cancel_that_loses_to_completion_names_the_task(replica, played)
     with pytest.raises(A2AError) as refused:
         await replica.engine.cancel(replica.admitted(), CancelTaskRequest(id=asking.id))
     assert (refused.value.reason, refused.value.metadata) == (Reason.TASK_NOT_CANCELABLE, {"taskId": asking.id})
+
+
+async def test_a_subscription_that_opens_during_a_takeover_misses_nothing(start_replica, played, monkeypatch):
+    leaving, taker = await start_replica(), await start_replica()
+    await eventually(lambda: not leaving.store.alone)
+    played.play([task(WORKING)])
+    sender = await leaving.engine.stream(leaving.admitted(), ask())
+    read, has_read, taken = taker.store.task, asyncio.Event(), asyncio.Event()
+
+    async def slow_read(key, caller=None):
+        stored = await read(key, caller)
+        if caller:  # the subscriber's
+            has_read.set()
+            await taken.wait()
+        return stored
+
+    async def no_refresh(keys):
+        return ()
+
+    monkeypatch.setattr(taker.store, "task", slow_read)
+    monkeypatch.setattr(taker.engine._audience, "refresh", no_refresh)
+    opening = asyncio.create_task(taker.subscribe(sender.task_id))
+    await has_read.wait()
+    played.snapshot = task(WORKING)
+    played.play([chunk("last words")])
+    while (await sender.read())[-1].seq < 2:
+        pass
+    sender.close()
+    await leaving.engine.drain(30)
+    await eventually(lambda: any(run.owned for run in taker.engine._runs.local.values()))
+    taken.set()
+    stream = await opening
+    assert [event.seq for _ in range(2) for event in await asyncio.wait_for(stream.read(), 5)] == [1, 2]
+    stream.close()
