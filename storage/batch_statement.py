@@ -105,7 +105,7 @@ _COLUMNS: dict[str, _Columns] = {
     "owed": {**_TASK, "seq": _INT},
 }
 # A section that a batch does not need still costs time, but each mix of sections is compiled, planned and kept.
-# Taking them in these groups makes at most 31 statements.
+# Taking them in these groups makes at most 32 statements.
 _GROUPS = (
     frozenset({"begins"}),
     frozenset({"events", "owed"}),
@@ -113,6 +113,7 @@ _GROUPS = (
     frozenset({"progress", "ends"}),
     frozenset({"keys", "claims", "answers", "freed", "push"}),
 )
+_QUICK_TASK = frozenset({"events", "tasks", "counts", "contexts", "ends"})  # common enough to have its own
 
 
 def _as_literal(values: tuple[Any, ...]) -> str:
@@ -147,7 +148,9 @@ def statement(rows: Rows) -> tuple[Query, dict[str, Any]]:
     for section, values in rows.items():
         for (name, form), column in zip(_PARAMETERS[section], zip(*values, strict=True), strict=True):
             params[name] = form(column)
-    return _build(frozenset().union(*[group for group in _GROUPS if not group.isdisjoint(rows)])), params
+    if (sections := frozenset(rows)) != _QUICK_TASK:
+        sections = frozenset().union(*[group for group in _GROUPS if not group.isdisjoint(sections)])
+    return _build(sections), params
 
 
 class _Builder:

@@ -65,11 +65,13 @@ class Writer:
 
     async def _write_forever(self) -> None:
         while True:
-            if not self._queue:
+            if idle := not self._queue:
                 self._idle.set()
                 self._wake.clear()
                 await self._wake.wait()
-            await self._gather()
+            # A client is waiting, and nothing more can come of a new run until its first write has committed.
+            if not (idle and len(self._queue) == 1 and self._queue[0].begin):
+                await self._gather()
             self._taken = self._take()
             if self._taken:
                 await self._commit(self._taken)

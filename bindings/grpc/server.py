@@ -17,7 +17,7 @@ from bindings.errors import presentable
 from bindings.grpc import accepting
 from bindings.grpc.status import encode_status
 from bindings.limits import WireLimits
-from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
+from bindings.parameters import CURRENT, EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
 from gateway.calls import Call, Handler
 from gateway.errors import unavailable
 from gateway.events import EventStream
@@ -65,9 +65,10 @@ class GrpcServer:
                 for path, operation in dialect.operations.items()
             }
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICES[version], methods)])
+            share = 1 if version == CURRENT else 2
             for operation, calls in _ACCEPTED_TOGETHER.items():
                 name = dialect.methods[operation].rpartition("/")[2]
-                accepting.accept_together(self._server, SERVICES[version], name, methods[name], calls)
+                accepting.accept_together(self._server, SERVICES[version], name, methods[name], calls // share)
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._add_reflection()
