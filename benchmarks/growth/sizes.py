@@ -1,6 +1,7 @@
 """One task at the usual size and at ten times it: time, memory and bytes written must grow linearly."""
 
 from collections.abc import Awaitable, Callable
+from statistics import median
 
 from benchmarks.growth.options import LINEAR, Options
 from benchmarks.load.client import Client, Send, connect
@@ -15,6 +16,7 @@ from tests.harness import sql
 Work = Callable[[Client, int], Awaitable[None]]
 
 _MEASURES = ["Time ms", "Gateway CPU ms", "Postgres CPU ms", "Peak memory, MB added", "WAL written, MB"]
+_ROUNDS = 5  # the first pays for memory that the machine has never touched
 _NOISE = [5, 5, 5, 2, 0]  # a figure below this is mostly chance, and too small to divide by
 
 
@@ -57,11 +59,17 @@ async def _cost(rig: Rig, dialect: Dialect, work: Work, size: int) -> list[float
         server = rig.through(gateway, dialect.slug)
         async with connect(server.target, dialect) as clients:
             await work(clients[0], 3)
-            wal, resident = _wal_mb(rig), resident_mb(gateway.pid)
+            resident = resident_mb(gateway.pid)
             reset_peak(gateway.pid)
-            sample = await drive(clients, lambda client: work(client, size), 0, server.meters)
-        cpu = [sample.cpu_us[name] / 1000 for name in ("server", "postgres")]
-        return [sample.p50_ms, *cpu, peak_mb(gateway.pid) - resident, _wal_mb(rig) - wal]
+            rounds, peaks = [], []
+            for _ in range(_ROUNDS):
+                wal = _wal_mb(rig)
+                sample = await drive(clients, lambda client: work(client, size), 0, server.meters)
+                cpu = [sample.cpu_us[name] / 1000 for name in ("server", "postgres")]
+                rounds.append([sample.p50_ms, *cpu, _wal_mb(rig) - wal])
+                peaks.append(peak_mb(gateway.pid) - resident)
+        *times, written = map(median, zip(*rounds, strict=True))
+        return [*times, peaks[0], written]
 
 
 async def measure(rig: Rig, options: Options, table: Table) -> None:
