@@ -10,7 +10,7 @@ from gateway.delivery import NEVER_DELIVERED
 from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError, unavailable
 from gateway.following import follow
 from gateway.lifecycle import INPUT_REQUIRED, TERMINAL
-from gateway.model import CancelTaskRequest, StreamResponse, TaskState
+from gateway.model import CancelTaskRequest, TaskState
 from gateway.run import LINGER, Run, Visit
 from gateway.turns import Answer, Stage
 
@@ -56,7 +56,7 @@ async def _cancel(run: Run, visit: Visit, request: CancelTaskRequest) -> None:
     if not journal.link.task_id and run.tenant.agent.keeps_tasks:
         async with run.turn_lock:  # until the agent has said what it calls the task
             pass
-    if not (journal.link.task_id and run.tenant.agent.keeps_tasks):
+    if not run.kept_by_agent:
         run.conclude(TaskState.CANCELED, "Canceled, and the request to the agent was closed")
     if journal.state in TERMINAL:
         return
@@ -96,8 +96,6 @@ async def _call(run: Run, request: CancelTaskRequest) -> None:
         return
     # A snapshot of a live task could run ahead of the follower's stream, and its chunks would then come twice.
     if task.status.state in TERMINAL:
-        batch = [StreamResponse(task=task)]
-        await run.look_up(batch)
-        run.take(batch)
+        await run.take_snapshot(task)
     elif refusal:
         raise refusal

@@ -91,7 +91,7 @@ class Delivery:
     def _objection(self) -> A2AError | None:
         if self._journal.state in TERMINAL:
             return task_is_over(self._run.key[1], self._journal.state.name)
-        if not (self._run.tenant.agent.keeps_tasks and self._journal.link.task_id):
+        if not self._run.kept_by_agent:
             return A2AError(Reason.UNSUPPORTED_OPERATION, "This agent takes no further messages within a task")
         return None
 

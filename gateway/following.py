@@ -52,7 +52,7 @@ async def _follow(run: Run, replies: Replies | None, sender: Watcher | None) -> 
     if sender and run.journal.state is AUTH_REQUIRED:
         await run.journal.committed()
         sender.end()  # as the agent's own stream has
-    if not (run.tenant.agent.keeps_tasks and run.journal.link.task_id):
+    if not run.kept_by_agent:
         if run.journal.state not in SETTLED:
             _fail(run, complaint or "The agent's reply ended before the task did, and it cannot be asked for the rest")
         return
@@ -83,15 +83,13 @@ async def take_streamed(run: Run, batch: list[StreamResponse]) -> None:
     if last and last.status.state in SETTLED and last.status.message is None:
         run.take(batch[:-1])
         batch = batch[-1:]
-        if not run.transcript.produced and run.tenant.agent.keeps_tasks and run.journal.link.task_id:
+        if not run.transcript.produced and run.kept_by_agent:
             with suppress(*AGENT_ERRORS):
                 task = await run.tenant.agent.get(run.errand(), run.journal.link.task_id)
                 if task.status.state is last.status.state and (task.artifacts or task.history or task.status.message):
                     task.metadata = merge(task.metadata, last.metadata) if last.metadata else task.metadata
                     task.status.timestamp = last.status.timestamp or task.status.timestamp
-                    snapshot = [StreamResponse(task=task)]
-                    await run.look_up(snapshot)
-                    run.take(snapshot)
+                    await run.take_snapshot(task)
                     if run.journal.state is last.status.state:
                         return
     run.take(batch)
@@ -164,9 +162,8 @@ class _Poll:
         return self._run.journal.fold.seq
 
     async def _take(self, task: Task) -> None:
-        run, batch = self._run, [StreamResponse(task=task)]
-        await run.look_up(batch)
-        run.take(batch)
+        run = self._run
+        await run.take_snapshot(task)
         if run.journal.state is not WORKING or task.status.state not in INTERRUPTED:
             self._unmoved_since = None
             return
@@ -174,7 +171,7 @@ class _Poll:
         self._unmoved_since = self._unmoved_since or time.monotonic()
         if time.monotonic() - self._unmoved_since > self._patience:
             run.journal.link.state = TaskState.UNSPECIFIED
-            run.take(batch)
+            await run.take_snapshot(task)
 
     def _listen(self) -> None:
         if (self._listener is None or self._listener.done()) and time.monotonic() >= self._listen_at:
@@ -220,6 +217,6 @@ def _limit(run: Run) -> int:
 async def _stop_if_too_large(run: Run) -> None:
     if run.journal.state not in TERMINAL and run.journal.size > (limit := _limit(run)):
         _fail(run, f"The task grew past its limit of {limit} bytes")
-        if run.tenant.agent.keeps_tasks and (task_id := run.journal.link.task_id):
+        if run.kept_by_agent:
             with suppress(*AGENT_ERRORS):
-                await run.tenant.agent.cancel(run.errand(), CancelTaskRequest(id=task_id))
+                await run.tenant.agent.cancel(run.errand(), CancelTaskRequest(id=run.journal.link.task_id))

@@ -108,6 +108,11 @@ class Run:
             return time.monotonic() < self.watch_until
         return state not in TERMINAL
 
+    @property
+    def kept_by_agent(self) -> bool:
+        """The agent holds the task under an id that we know, so it can be asked about it."""
+        return self.tenant.agent.keeps_tasks and bool(self.journal.link.task_id)
+
     def errand(self) -> Errand:
         return Errand(self.key[0], self.origin, self.journal.context_id, self.journal.link.replica, self._earlier)
 
@@ -130,6 +135,11 @@ class Run:
             self.transcript.take(response)
         if self.progress.stage is Stage.DELIVERED and self.journal.state in SETTLED:
             self.reach_stage(Stage.OVER)
+
+    async def take_snapshot(self, task: Task) -> None:
+        batch = [StreamResponse(task=task)]
+        await self.look_up(batch)
+        self.take(batch)
 
     def conclude(self, state: TaskState, reason: str) -> None:
         if state is TaskState.FAILED and self.journal.state not in TERMINAL:

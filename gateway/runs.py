@@ -12,6 +12,7 @@ from gateway.errors import A2AError, Reason, task_not_found
 from gateway.following import follow
 from gateway.ids import mint
 from gateway.lifecycle import TERMINAL
+from gateway.limits import Tally
 from gateway.model import CancelTaskRequest, TaskState
 from gateway.run import Outcome, Run, Visit
 from gateway.store import Context, Key, Store, Write
@@ -23,8 +24,8 @@ class Runs:
     def __init__(self, store: Store, tenants: Mapping[str, Tenant], audience: Audience) -> None:
         self.store = store
         self.local: dict[Key, Run] = {}
-        self.by_tenant: Counter[str] = Counter()
-        self.by_caller: Counter[str] = Counter()
+        self.by_tenant = Tally()
+        self.by_caller = Tally()
         self.transitions: Counter[tuple[str, TaskState]] = Counter()
         self.draining = False
         self._tenants = tenants
@@ -145,10 +146,8 @@ class Runs:
 
     def remove(self, run: Run) -> None:
         del self.local[run.key]
-        for counter, name in ((self.by_tenant, run.key[0]), (self.by_caller, run.journal.caller)):
-            counter[name] -= 1
-            if not counter[name]:
-                del counter[name]
+        self.by_tenant.release(run.key[0])
+        self.by_caller.release(run.journal.caller)
 
     def broke(self, run: Run) -> None:
         # What is in memory can no longer be trusted, so the task is read again, and failed.

@@ -49,13 +49,10 @@ _THE_KEY = and_(
 _WAITING = commands.c.taken_by.is_(None) & commands.c.answer.is_(None)
 
 _CONTEXT_COLUMNS = contexts.c.agent_context_id, contexts.c.replica, contexts.c.minted
-_CONTEXT = Query(
-    select(*_CONTEXT_COLUMNS).where(contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID)
-)
-_leader = select(contexts.c.first_task_id).where(
-    contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID
-)
-_leader_runs = exists().where(runs.c.tenant == _TENANT, runs.c.task_id == _leader.correlate(None).scalar_subquery())
+_THE_CONTEXT = and_(contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID)
+_CONTEXT = Query(select(*_CONTEXT_COLUMNS).where(_THE_CONTEXT))
+_leader = select(contexts.c.first_task_id).where(_THE_CONTEXT).correlate(None).scalar_subquery()
+_leader_runs = exists().where(runs.c.tenant == _TENANT, runs.c.task_id == _leader)
 # The lead passes only from the very task that this statement saw to be gone: a newer leader's run may be invisible.
 _LEAD = Query(
     insert(contexts)
@@ -64,10 +61,7 @@ _LEAD = Query(
         constraint=contexts.primary_key,
         set_={"first_task_id": _TASK, "updated_at": func.now()},
         where=contexts.c.agent_context_id.is_(None)
-        & (
-            (contexts.c.first_task_id == _TASK)
-            | ((contexts.c.first_task_id == _leader.correlate(None).scalar_subquery()) & ~_leader_runs)
-        ),
+        & ((contexts.c.first_task_id == _TASK) | ((contexts.c.first_task_id == _leader) & ~_leader_runs)),
     )
     .returning(*_CONTEXT_COLUMNS)
 )
