@@ -171,10 +171,13 @@ class _Builder:
                     else cast(bindparam(name, type_=Text), ARRAY(type_))
                     for (name, form), type_ in zip(_PARAMETERS[section], columns.values(), strict=True)
                 ]
-                table = func.unnest(*arrays)
-                source = table.table_valued(*columns).render_derived(f"{section}_in")
+                # In the select list, the arrays are read in step. In FROM, each would be copied to a tuple store first.
+                values = [
+                    func.unnest(array, type_=type_).label(name)
+                    for array, (name, type_) in zip(arrays, columns.items(), strict=True)
+                ]
                 add: Callable[[Any], None] = getattr(self, f"_add_{section}")
-                add(select(source).where(exists(select(self._lease))).subquery(f"new_{section}").c)
+                add(select(*values).where(exists(select(self._lease))).subquery(f"new_{section}").c)
         granted = [func.array(select(cte.c.task_id).scalar_subquery()) for cte in self._granting]
         return select(exists(select(self._lease)), self._pushed, *granted).add_cte(*self._ctes)
 
