@@ -64,24 +64,27 @@ class Writer:
         self._line.close()
 
     async def _write_forever(self) -> None:
+        alone = True
         while True:
             if idle := not self._queue:
                 self._idle.set()
                 self._wake.clear()
                 await self._wake.wait()
-            # A client is waiting, and nothing more can come of a new run until its first write has committed.
-            if not (idle and len(self._queue) == 1 and self._queue[0].begin):
-                await self._gather()
+            await self._gather(alone=alone and idle)
             self._taken = self._take()
+            alone = len(self._taken) <= 1
             if self._taken:
                 await self._commit(self._taken)
             self._taken = []
 
-    async def _gather(self) -> None:
+    async def _gather(self, *, alone: bool) -> None:
         """Let the event loop turn for as long as it keeps bringing writes. An idle one is through in microseconds."""
         deadline, quiet = time.monotonic() + _GATHER_SECONDS, 0
         while quiet < _QUIET_TURNS and len(self._queue) < _WORTHWHILE and time.monotonic() < deadline:
             before = len(self._queue)
+            # While writes come one at a time, only its own run could add to this one. One that begins or ends cannot.
+            if alone and before == 1 and (self._queue[0].begin or self._queue[0].end):
+                return
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queue) == before else 0
 
