@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
 from typing import Any
 
+from bindings.grpc import runtime
 from bindings.grpc.server import GrpcServer
 from bindings.http.app import ProtocolApp
 from gateway.engine import Engine
@@ -44,6 +45,7 @@ class Worker:
 
     async def start(self) -> None:
         config = self._plan.config
+        runtime.start()
         parts = self._parts = await self._assemble()
         await self._apply(config)
         await parts.engine.start()

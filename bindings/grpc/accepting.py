@@ -1,49 +1,55 @@
-"""A grpc.aio server that accepts several calls at once.
+"""Letting a grpc.aio server accept several calls at once.
 
 grpc.aio asks its core for one call of a method at a time, and takes six turns of the event loop to ask again. A loop
-that is busy with streams turns a hundred times a second, so new calls would queue for seconds. It does ask once for
-each registered name, so a method is registered again under spare names, and each of those asks for the real one.
+that is busy with streams turns a hundred times a second, so new calls would queue for seconds. Here more tasks ask,
+beside the library's own, and pass each call to the library as it would have itself.
 
-This overrides a private method, which is why grpcio's version is capped and a test counts the calls accepted together.
+This uses private names, which is why grpcio's version is capped and a test counts the calls accepted together.
 """
 
-import os
-import secrets
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import asyncio
 from typing import Any
 
-import grpc
 from grpc._cython import cygrpc  # type: ignore[attr-defined]
 
-_SPARE = f"#{secrets.token_hex(16)}"  # unguessable, since a call to a spare name would wait in the core's queue
+_TOGETHER = 32  # calls of one method, in one go
 
 
-class _Core(cygrpc.AioServer):  # type: ignore[misc]
-    def _make_request_call_future(self, method: bytes | None) -> Any:
-        return super()._make_request_call_future(method and method.partition(_SPARE.encode())[0])
+class Acceptors:
+    """Those that still wait when the server stops end by themselves, since the core fails their requests."""
 
+    def __init__(self, server: Any) -> None:
+        self._server, self._core = server, server._server
+        self._handlers: dict[str, Any] = {}
+        self._resolver = cygrpc._MethodResolver([], self._handlers)
+        self._loop = asyncio.get_running_loop()
+        self._tasks: set[asyncio.Task[None]] = set()
 
-@contextmanager
-def _courteous_threads() -> Iterator[None]:
-    """grpc's threads wake for every message. Started under Linux's batch policy, they do not preempt the event loop."""
-    with ExitStack() as restore:
-        with suppress(AttributeError, OSError):
-            policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-            restore.callback(os.sched_setscheduler, 0, policy, priority)
-        yield
+    def add(self, path: str, handler: Any) -> None:
+        """Call it before the server starts."""
+        _, service, method = path.split("/")
+        self._server.add_registered_method_handlers(service, {method: handler})
+        self._handlers[path] = handler
 
+    def start(self) -> None:
+        """Call it once the server has started."""
+        for path in self._handlers:
+            for _ in range(_TOGETHER):
+                self._add_one(path)
 
-def server(options: Sequence[tuple[str, Any]]) -> grpc.aio.Server:
-    with _courteous_threads():
-        made: Any = grpc.aio.server()
-    made._server = _Core(made._loop, None, (), (), options, None)
-    accepting: grpc.aio.Server = made
-    return accepting
+    def _add_one(self, path: str) -> None:
+        task = self._loop.create_task(self._accept_and_serve(path))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
-
-def accept_together(on: Any, service: str, method: str, handler: Any, calls: int) -> None:
-    """Every name costs a little on each turn of grpc's accept loop, so this is for the busiest methods only."""
-    named = dict.fromkeys([method, *(f"{method}{_SPARE}{number}" for number in range(1, calls))], handler)
-    on.add_registered_method_handlers(service, named)
+    async def _accept_and_serve(self, path: str) -> None:
+        core, loop = self._core, self._loop
+        while core.is_running():
+            try:
+                call = await core._request_registered_call(path.encode())
+            except cygrpc._RequestCallError:
+                continue
+            loop.call_soon(self._add_one, path)  # so that it asks only once this call is under way
+            serving = cygrpc._handle_rpc(path, self._resolver, (), call, loop, False)
+            await cygrpc._schedule_rpc_coro(serving, call, loop, path)
+            return

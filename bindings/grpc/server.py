@@ -14,10 +14,10 @@ from bindings.descriptors import POOL, SERVICES
 from bindings.dialect import MethodDialect
 from bindings.dialects import dialects
 from bindings.errors import presentable
-from bindings.grpc import accepting
+from bindings.grpc.accepting import Acceptors
 from bindings.grpc.status import encode_status
 from bindings.limits import WireLimits
-from bindings.parameters import CURRENT, EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
+from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
 from gateway.calls import Call, Handler
 from gateway.errors import unavailable
 from gateway.events import EventStream
@@ -27,12 +27,7 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 FIRST_EVENT_ID = "first-event-id"
 
-_ACCEPTED_TOGETHER = {
-    Operation.SEND_MESSAGE: 20,
-    Operation.SEND_STREAMING_MESSAGE: 8,
-    Operation.GET_TASK: 2,
-    Operation.SUBSCRIBE_TO_TASK: 2,
-}
+_BUSIEST = (Operation.SEND_MESSAGE, Operation.SEND_STREAMING_MESSAGE, Operation.GET_TASK, Operation.SUBSCRIBE_TO_TASK)
 _KEEPALIVE = (
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", 20_000),
@@ -49,7 +44,7 @@ class GrpcServer:
     def __init__(self, handler: Handler, limits: WireLimits, reuse_port: bool = False) -> None:
         self._handler, self._limits = handler, limits
         self._tls = False
-        self._server = accepting.server(
+        self._server = grpc.aio.server(
             options=(
                 ("grpc.so_reuseport", int(reuse_port)),
                 ("grpc.max_receive_message_length", limits.max_request_bytes),
@@ -59,16 +54,15 @@ class GrpcServer:
                 *_KEEPALIVE,
             )
         )
+        self._acceptors = Acceptors(self._server)
         for version, dialect in dialects(limits.max_depth).grpc.items():
             methods = {
                 path.rpartition("/")[2]: self._method(dialect, operation)
                 for path, operation in dialect.operations.items()
             }
             self._server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICES[version], methods)])
-            share = 1 if version == CURRENT else 2
-            for operation, calls in _ACCEPTED_TOGETHER.items():
-                name = dialect.methods[operation].rpartition("/")[2]
-                accepting.accept_together(self._server, SERVICES[version], name, methods[name], calls // share)
+            for path in map(dialect.methods.__getitem__, _BUSIEST):
+                self._acceptors.add(path, methods[path.rpartition("/")[2]])
         self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self._add_reflection()
@@ -86,6 +80,7 @@ class GrpcServer:
     async def start(self) -> None:
         await self.set_serving(True)
         await self._server.start()
+        self._acceptors.start()
 
     async def set_serving(self, serving: bool) -> None:
         """What the health service reports."""
