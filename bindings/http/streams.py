@@ -1,10 +1,8 @@
 """Writing a task's events to a client as server-sent events, a batch at a time."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from functools import partial
-from typing import Self
 
 from sse_starlette.sse import AppStatus, EventSourceResponse
 from starlette.types import Message, Receive, Scope, Send
@@ -21,7 +19,7 @@ AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]
 
 _EVENT_STREAM = b"text/event-stream; charset=utf-8"
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-accel-buffering", b"no"))  # the second stops nginx from buffering
-_YOUTH_SECONDS = 0.25
+_YOUTH_SECONDS = 3
 
 # These are legal inside JSON strings, but clients that split lines as Python's `str.splitlines` does break on them.
 _LINE_BREAKS = [(character.encode(), b"\\u%04x" % ord(character)) for character in "\x85\u2028\u2029"]
@@ -57,33 +55,41 @@ class EventWriter:
             await send({"type": "http.response.start", "status": 200, "headers": headers})
             await send({"type": "http.response.body", "body": frames, "more_body": True})
             del frames
-            await self._write_while_young(send)
-            if not self._ended:
-                # No `send_timeout`: the connection cuts off a stalled reader, without a timer for each write.
-                await EventSourceResponse(self, sep="\n")(scope, receive, partial(_send_body, send))
+            await self._write_rest(scope, receive, send)
         finally:
             self._stream.close()
 
-    async def _write_while_young(self, send: Send) -> None:
-        """Pings and watching for a disconnect take four tasks, which cost more than all else in a short stream."""
-        deadline = asyncio.get_running_loop().time() + _YOUTH_SECONDS
+    async def _write_rest(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The connection cuts off a stalled reader, so no write needs a timer."""
         with suppress(TimeoutError):
-            while not self._ended:
-                async with asyncio.timeout_at(deadline):
-                    frames = await anext(self)
-                await send({"type": "http.response.body", "body": frames, "more_body": not self._ended})
+            async with asyncio.timeout(None) as departure:
+                keeper = asyncio.create_task(self._keep_alive(scope, receive, send, departure))
+                try:
+                    while not self._ended:
+                        try:
+                            frames = await self._read()
+                        except Exception as error:
+                            self._ended = True
+                            frames = _escaped(self._failure(presentable(error)))
+                        await send({"type": "http.response.body", "body": frames, "more_body": not self._ended})
+                        del frames
+                finally:
+                    keeper.cancel()
 
-    def __aiter__(self) -> Self:
-        return self
+    async def _keep_alive(self, scope: Scope, receive: Receive, send: Send, departure: asyncio.Timeout) -> None:
+        """Ping until the client leaves. The library's four tasks cost more than a short stream, which needs no ping."""
 
-    async def __anext__(self) -> bytes:
-        if self._ended:
-            raise StopAsyncIteration
+        async def ping(message: Message) -> None:
+            if message["type"] == "http.response.body" and not self._ended:
+                await send(message)
+
         try:
-            return await self._read()
-        except Exception as error:
-            self._ended = True
-            return _escaped(self._failure(presentable(error)))
+            async with asyncio.timeout(_YOUTH_SECONDS):
+                while (await receive())["type"] != "http.disconnect":
+                    pass
+        except TimeoutError:
+            await EventSourceResponse(_silence(), sep="\n")(scope, receive, ping)
+        departure.reschedule(0)
 
     async def _read(self) -> bytes:
         events = await self._stream.read()
@@ -102,9 +108,8 @@ class EventWriter:
         return _escaped(b"".join(frames))
 
 
-async def _send_body(send: Send, message: Message) -> None:
-    if message["type"] != "http.response.start":  # the headers have gone already
-        await send(message)
+async def _silence() -> AsyncIterator[bytes]:
+    yield await asyncio.Future[bytes]()
 
 
 def _escaped(frames: bytes) -> bytes:

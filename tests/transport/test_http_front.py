@@ -1,11 +1,13 @@
 """The HTTP server as raw clients see it: addresses, versions, bad input and event framing."""
 
+import asyncio
 import json
 
 import pytest
 from sse_starlette import EventSourceResponse
 
 from bindings.cards import decode_card
+from bindings.http import streams
 from gateway.errors import A2AError, Reason
 from gateway.events import Event, Kind
 from gateway.model import AgentCardSignature, Message, Part, Role, StreamResponse
@@ -229,6 +231,7 @@ async def test_events_are_numbered_single_lines_that_no_client_can_split(stage, 
 
 async def test_a_quiet_stream_is_pinged_and_then_goes_on_to_its_error(stage, http, monkeypatch):
     monkeypatch.setattr(EventSourceResponse, "DEFAULT_PING_INTERVAL", 0.01)
+    monkeypatch.setattr(streams, "_YOUTH_SECONDS", 0.01)
     stage.events.put(task_event())
     response = await http.post("/", json=rpc("SubscribeToTask"))
     await response.content.readuntil(b"\n\n: ping")
@@ -237,6 +240,18 @@ async def test_a_quiet_stream_is_pinged_and_then_goes_on_to_its_error(stage, htt
     lines = [line for line in (await response.content.read()).split(b"\n")[1:] if line and not line.startswith(b":")]
     assert lines[0] == b"id: 2"
     assert [json.loads(line[6:]).get("error", {}).get("message") for line in lines[1:]] == [None, "draining"]
+
+
+@pytest.mark.parametrize("pinged", [False, True])
+async def test_a_stream_is_closed_when_its_client_leaves(stage, http, monkeypatch, pinged):
+    monkeypatch.setattr(EventSourceResponse, "DEFAULT_PING_INTERVAL", 0.01)
+    monkeypatch.setattr(streams, "_YOUTH_SECONDS", 0.01 if pinged else 3600)
+    stage.events.put(task_event())
+    response = await http.get("/tasks/t1:subscribe")
+    await response.content.readuntil(b": ping" if pinged else b"\n\n")
+    assert not stage.events.closed.is_set()
+    response.close()
+    await asyncio.wait_for(stage.events.closed.wait(), 30)
 
 
 async def test_a_direct_message_has_no_number_and_needs_no_open_stream(stage, http):
