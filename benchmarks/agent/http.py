@@ -79,18 +79,14 @@ class HttpAgent(Http1):
             self._tasks.serve(dialect, _BY_SUFFIX.get(path.rpartition(b":")[2], Operation.GET), path + body, self)
 
     def reply(self, body: bytes, status: bytes = b"200 OK") -> None:
-        self._write(_PLAIN % (status, len(body), body))
+        self.put(_PLAIN % (status, len(body), body))
 
     def write(self, events: bytes, *, last: bool = False) -> None:
         head, self._streaming = b"" if self._streaming else _STREAM, True
-        self._write(b"%s%x\r\n%s\r\n%s" % (head, len(events), events, b"0\r\n\r\n" if last else b""))
+        self.put(b"%s%x\r\n%s\r\n%s" % (head, len(events), events, b"0\r\n\r\n" if last else b""))
 
     def refuse(self) -> None:
         if self.rpc_id:
             self.reply(b'{"jsonrpc":"2.0","id":%s,"error":{"code":-32001,"message":"Task not found"}}' % self.rpc_id)
         else:
             self.reply(b'{"error":{"code":404,"status":"NOT_FOUND","message":"Task not found"}}', b"404 Not Found")
-
-    def _write(self, data: bytes) -> None:
-        if not self.transport.is_closing():
-            self.transport.write(data)

@@ -40,13 +40,14 @@ def _find_id(request: bytes, prefix: bytes) -> bytes:
 class Turn:
     """One message's work on a task."""
 
-    __slots__ = ("replies", "sent", "state", "streams", "values", "waiter")
+    __slots__ = ("due", "replies", "sent", "state", "streams", "values", "waiter")
 
     def __init__(self, replies: Replies, values: dict[bytes, bytes]) -> None:
         self.replies = replies
         self.values = values
         self.state = TaskState.TASK_STATE_WORKING
         self.sent = 0
+        self.due = 0.0
         self.streams: list[Outlet] = []
         self.waiter: Outlet | None = None
 
@@ -60,7 +61,10 @@ class Turn:
     def play(self) -> None:
         script = self.replies.script
         if script.gap_ms and self.sent < script.chunks:
-            asyncio.get_running_loop().call_later(script.gap_ms / 1000, self._next_chunk)
+            # By a timetable. Counted from the last chunk, each late timer would slow the pace for good.
+            loop = asyncio.get_running_loop()
+            self.due = (self.due or loop.time()) + script.gap_ms / 1000
+            loop.call_at(self.due, self._next_chunk)
             return
         if self.streams and self.sent < script.chunks:
             self._tell(self.replies.all_chunks)

@@ -1,17 +1,15 @@
 """HTTP/1.1 message framing, the same for requests and responses."""
 
-import asyncio
 import re
-from typing import cast
+
+from benchmarks.wire.gathering import Gathering
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
 _CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
 
 
-class Http1(asyncio.Protocol):
+class Http1(Gathering):
     """Splits a connection's bytes into heads and bodies, for a subclass to act on."""
-
-    transport: asyncio.Transport
 
     def __init__(self) -> None:
         self._rest = b""
@@ -26,9 +24,6 @@ class Http1(asyncio.Protocol):
 
     def on_end(self) -> None:
         raise NotImplementedError
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
         data, at = self._rest + data, 0

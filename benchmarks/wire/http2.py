@@ -10,6 +10,8 @@ from typing import ClassVar, cast
 
 import hpack
 
+from benchmarks.wire.gathering import Gathering
+
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 Headers = dict[bytes, bytes]
 
@@ -34,10 +36,9 @@ def literal_headers(*headers: tuple[str, str]) -> bytes:
     return hpack.Encoder().encode([(name, value, True) for name, value in headers], huffman=False)
 
 
-class Http2(asyncio.Protocol):
+class Http2(Gathering):
     """Turns frames into calls on a subclass. gRPC's C core never pads a frame or splits a short header block."""
 
-    transport: asyncio.Transport
     is_server: ClassVar[bool]
 
     def __init__(self) -> None:
@@ -63,9 +64,9 @@ class Http2(asyncio.Protocol):
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
         settings = struct.pack(">HIHI", _INITIAL_WINDOW, _OUR_WINDOW, _MAX_FRAME, 1 << 22)
-        self.transport.write((b"" if self.is_server else PREFACE) + _frame(_SETTINGS, 0, 0, settings))
+        self.put((b"" if self.is_server else PREFACE) + _frame(_SETTINGS, 0, 0, settings))
         self._grant(_OUR_WINDOW)
 
     def open(self, stream: int) -> None:
@@ -114,16 +115,16 @@ class Http2(asyncio.Protocol):
             self._waiting.pop(stream, None)
             self.on_reset(stream)
         elif kind == _PING and not flags & _ACK:
-            self.transport.write(_frame(_PING, _ACK, 0, payload))
+            self.put(_frame(_PING, _ACK, 0, payload))
         elif kind == _SETTINGS and not flags & _ACK:
             settings = dict(struct.iter_unpack(">HI", payload))
             self._stream_window = settings.get(_INITIAL_WINDOW, self._stream_window)
             self._max_frame = settings.get(_MAX_FRAME, self._max_frame)
-            self.transport.write(_frame(_SETTINGS, _ACK, 0, b""))
+            self.put(_frame(_SETTINGS, _ACK, 0, b""))
             self._resume()
 
     def _grant(self, size: int) -> None:
-        self.transport.write(_frame(_WINDOW, 0, 0, size.to_bytes(4)))
+        self.put(_frame(_WINDOW, 0, 0, size.to_bytes(4)))
 
     def _resume(self) -> None:
         waiting, self._waiting = self._waiting, {}
@@ -138,14 +139,14 @@ class Http2(asyncio.Protocol):
             self._waiting[stream].append((kind, payload, end))
             return
         if kind == _HEADERS:
-            self.transport.write(_frame(kind, _END_HEADERS | end, stream, payload))
+            self.put(_frame(kind, _END_HEADERS | end, stream, payload))
         else:
             size = max(0, min(len(payload), self._window, self._stream_window - self._spent[stream]))
             self._window -= size
             self._spent[stream] += size
             for at in range(0, size, self._max_frame):
                 stop = min(at + self._max_frame, size)
-                self.transport.write(_frame(kind, end and stop == len(payload), stream, payload[at:stop]))
+                self.put(_frame(kind, end and stop == len(payload), stream, payload[at:stop]))
             if size < len(payload):
                 self._waiting[stream] = deque([(kind, payload[size:], end)])
                 return
