@@ -57,7 +57,7 @@ def refusal(error: Any, otherwise: Reason, summary: str = "The agent reported an
     members = error if isinstance(error, dict) else {"message": error}
     text = members.get("message")
     text = text if isinstance(text, str) else ""
-    details = [detail for detail in _listed(members.get("details") or members.get("data")) if isinstance(detail, dict)]
+    details = details_in(error)
     code = members.get("code")
     name, _, rest = text.partition(": ")
     if name in BY_NAME and rest:
@@ -74,6 +74,11 @@ def refusal(error: Any, otherwise: Reason, summary: str = "The agent reported an
     ours = _as_ours(reason, text or summary, _field_at_fault(details))
     ours.__cause__ = A2AError(reason, text or summary)  # as it came, for a client that speaks for itself
     return ours
+
+
+def details_in(error: Any) -> list[dict[str, Any]]:
+    given = isinstance(error, dict) and (error.get("details") or error.get("data"))
+    return [detail for detail in _listed(given) if isinstance(detail, dict)]
 
 
 def _as_ours(reason: Reason, text: str, field: str) -> A2AError:

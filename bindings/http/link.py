@@ -16,12 +16,13 @@ from bindings.json_text import check_json
 from bindings.limits import WireLimits
 from bindings.link import Answer
 from bindings.parameters import VERSION_HEADER, extensions_in
-from bindings.refusals import reason_of_status, refusal, unreadable
+from bindings.refusals import details_in, reason_of_status, refusal, unreadable
 from gateway.errors import A2AError, BrokenOffError, Reason
 from gateway.model import StreamResponse
 from gateway.operations import Operation
 
 _EVENT_STREAM = "text/event-stream"
+_SENDS = (Operation.SEND_MESSAGE, Operation.SEND_STREAMING_MESSAGE)
 _HEARTBEATS = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive"})
 _WRAPPING = 10  # levels that a reply may put around the deepest request's data, as a listed task's history does
 
@@ -61,7 +62,10 @@ class HttpLink(ABC):
         body = await read_all(response, self._limits.max_reply_bytes)
         if status >= 300:
             error = self._error_in(body)
-            raise refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
+            refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
+            if operation in _SENDS and refused.reason is Reason.UNAVAILABLE and not details_in(error):
+                raise BrokenOffError(f"HTTP {status}, perhaps from a proxy that had passed the message on")
+            raise refused
         message = self._unwrap(self._checked(body))
         if operation.streaming:
             return Answer([self._decode_event(message)], activated)

@@ -6,6 +6,7 @@ import json
 import grpc
 import pytest
 
+from bindings.errors import ERROR_INFO
 from bindings.limits import WireLimits
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed
@@ -34,9 +35,10 @@ async def hang(request, body):
         (answer(status=429), UnreachableError),
         (answer(status=503, Retry_After="1"), UnreachableError),
         (hang_up, BrokenOffError),
-        (answer(b"<h1>Bad gateway</h1>", 502, "text/html"), Reason.UNAVAILABLE),
-        (answer(status=503), Reason.UNAVAILABLE),
-        (answer(status=504), Reason.UNAVAILABLE),
+        (answer(b"<h1>Bad gateway</h1>", 502, "text/html"), BrokenOffError),
+        (answer(status=503), BrokenOffError),
+        (answer({"message": "Endpoint request timed out"}, 504), BrokenOffError),
+        (answer({"error": {"details": [{"@type": ERROR_INFO, "reason": "UNAVAILABLE"}]}}, 503), Reason.UNAVAILABLE),
         (answer(status=500), Reason.INTERNAL),
         (answer(status=401), Reason.INTERNAL),
         (answer(status=403), Reason.INTERNAL),
