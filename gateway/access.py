@@ -14,6 +14,12 @@ from gateway.limits import Limits
 
 _REALM = 'Bearer realm="a2a-gateway"'
 LOOPBACK = re.compile(r"(localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
+_LISTED = re.compile(r"[^\s,]+")
+_CLIENTS_IN = {
+    "Forwarded": re.compile(r'\bfor="?([^";,\s]*)', re.IGNORECASE),
+    "X-Forwarded-For": _LISTED,
+    "X-Real-IP": _LISTED,
+}
 
 
 class Offer(Struct, frozen=True, kw_only=True):
@@ -43,7 +49,7 @@ def bad_credential(message: str) -> A2AError:
 
 
 class LocalUser:
-    """Authenticates everything that reaches a loopback port, except what a web page elsewhere made a browser send."""
+    """Authenticates what reaches a loopback port, unless a web page or a proxy shows that it comes from elsewhere."""
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
@@ -55,10 +61,20 @@ class LocalUser:
             header = "Host"  # DNS rebinding
         elif origin is not None and origin.partition("://")[2] != host:
             header = "Origin"
-        else:
+        elif not (header := _forwarded_by(call)):
             return self._caller
         message = f"The {header} header is foreign. With no callers configured, the gateway serves this machine only"
         raise A2AError(Reason.PERMISSION_DENIED, message)
+
+
+def _forwarded_by(call: Call) -> str:
+    """The header in which a proxy names a client that is not on this machine, if any."""
+    for header, clients in _CLIENTS_IN.items():
+        if value := call.headers.get(header.lower()):
+            for client in clients.findall(value):
+                if client != "::1" and not LOOPBACK.fullmatch(client):
+                    return header
+    return ""
 
 
 class Policy:

@@ -150,11 +150,16 @@ async def test_denials_and_changes_are_audited_and_reads_are_not(wire, gateway, 
 async def test_without_callers_only_this_machines_own_programs_are_served(start_gateway, backend):
     gateway = start_gateway({"agents": {"shop": {"url": backend.url, "scopes": ["use"]}}})
     async with Wire(gateway) as wire:
-        for headers in ({}, {"origin": gateway.url}, {"host": "localhost:1"}, {"host": "[::1]"}, bearer("unasked")):
+        own = [{}, {"origin": gateway.url}, {"host": "localhost:1"}, {"host": "[::1]"}, bearer("unasked")]
+        own += [{"x-forwarded-for": "::1, 127.0.0.1"}, {"forwarded": 'for="[::1]:4711";by=192.0.2.1'}]
+        for headers in own:
             assert (await wire.send("", headers)).reason == "OK", headers
         assert (await wire.send("", {}, form=GRPC)).reason == "OK"
         foreign = [{"host": host} for host in ("site.example", "localhost.site.example", "127.0.0.1.site.example")]
         foreign += [{"origin": origin} for origin in ("https://site.example", "null", "http://127.0.0.1:1")]
+        foreign += [{"x-forwarded-for": "127.0.0.1, 192.0.2.7"}, {"x-real-ip": "2001:db8::7"}]
+        foreign += [{"forwarded": value} for value in ("for=127.0.0.1, proto=http;For=192.0.2.7", "for=unknown")]
+        assert (await wire.send("", {"x-forwarded-for": "192.0.2.7"}, form=GRPC)).reason == "PERMISSION_DENIED"
         for headers in foreign:
             assert (await wire.send("", headers)).status == 403, headers
             assert (await wire.card("shop", headers))[0] == 403, headers
