@@ -181,6 +181,9 @@ class Store(Protocol):
     async def events(self, after: Mapping[Key, int]) -> dict[Key, list[Event]]:
         """A bounded page of the next events of each task that has any."""
 
+    async def missing(self, keys: Sequence[Key]) -> list[Key]:
+        """Those of the tasks that do not exist."""
+
     async def to_agent_ids(self, tenant: str, caller: str, task_ids: Sequence[str]) -> dict[str, str]: ...
 
     async def from_agent_ids(self, tenant: str, caller: str, agent_ids: Sequence[str]) -> dict[str, str]: ...

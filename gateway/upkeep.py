@@ -19,6 +19,7 @@ from gateway.watchers import Audience
 log = logging.getLogger(__name__)
 
 _POLL = 1.0  # seconds between looks at everything, since hints can be lost
+_ROLL_CALL = 10.0  # seconds between checks that the watched tasks still exist
 _PAGE = 500  # tasks to a query
 _LAST_ORDERS = 2.0  # seconds that runs get to finish when no other process could take them
 
@@ -30,7 +31,7 @@ class Upkeep:
         self._runs = runs
         self._audience = audience
         self._hinted: set[Key] = set()
-        self._sweep_at = 0.0
+        self._sweep_at = self._roll_call_at = 0.0
         self._wake = asyncio.Event()
         self._loop: asyncio.Task[None] | None = None
 
@@ -99,8 +100,13 @@ class Upkeep:
             for key, command in await self._store.take_commands():
                 self._serve(key, command)
         remote = [key for key in keys if key not in local]
+        if roll_call := sweep and time.monotonic() >= self._roll_call_at:
+            self._roll_call_at = time.monotonic() + _ROLL_CALL
         for start in range(0, len(remote), _PAGE):
-            self._hinted.update(await self._audience.refresh(remote[start : start + _PAGE]))
+            page = remote[start : start + _PAGE]
+            self._hinted.update(await self._audience.refresh(page))
+            if roll_call:
+                await self._audience.end_erased(page)
 
     async def _adopt_orphans(self) -> None:
         if self._runs.draining:

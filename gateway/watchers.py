@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterator
 
 from gateway.backoff import patiently
+from gateway.errors import task_not_found
 from gateway.events import Event
 from gateway.lifecycle import TERMINAL
 from gateway.model import TaskState
@@ -171,3 +172,10 @@ class Audience:
         for key, events in found.items():
             self.publish(key, events)
         return found.keys()
+
+    async def end_erased(self, keys: Collection[Key]) -> None:
+        """End the streams of tasks that have been deleted. Only a stream that has begun shows that its task existed."""
+        if begun := [key for key in keys if any(watcher.first_seq for watcher in self.watchers.get(key, ()))]:
+            for key in await self.store.missing(begun):
+                for watcher in self.watchers.get(key, ()):
+                    watcher.abort(task_not_found(key[1]))

@@ -25,6 +25,7 @@ from gateway.events import Event, Kind
 from gateway.model import TaskState
 from gateway.store import Head, Key, Selection, Snapshot, StoredTask
 from storage.event_rows import unpacked
+from storage.lookups import lacks
 from storage.pool import Pool, Query
 from storage.schema import TIME, events, task_counts, tasks
 from storage.states import NUMBERS, STATES
@@ -37,6 +38,7 @@ _LISTING_BYTES = 16 << 20
 _TENANT = tasks.c.tenant == bindparam("tenant")
 _CALLER = tasks.c.caller == bindparam("caller")
 _ID = tasks.c.id == bindparam("id")
+_TENANTS = bindparam("tenants", type_=ARRAY(Text))
 _IDS = bindparam("ids", type_=ARRAY(Text))
 
 LAST_SEQ = (
@@ -69,10 +71,13 @@ def _stored(row: Record) -> StoredTask:
     return StoredTask(task_id, updated_at, link, found, [event for row in tail for event in unpacked(*row)])
 
 
+def _missing() -> Select[Any]:
+    wanted = func.unnest(_TENANTS, _IDS).table_valued("tenant", "task_id").render_derived("wanted")
+    return select(wanted).where(lacks(tasks, tasks.c.tenant == wanted.c.tenant, tasks.c.id == wanted.c.task_id))
+
+
 def _events_after() -> Select[Any]:
-    arrays = (
-        bindparam(name, type_=ARRAY(type_)) for name, type_ in (("tenants", Text), ("ids", Text), ("seqs", Integer))
-    )
+    arrays = _TENANTS, _IDS, bindparam("seqs", type_=ARRAY(Integer))
     wanted = func.unnest(*arrays).table_valued("tenant", "task_id", "seq").render_derived("wanted")
     size = func.octet_length(events.c.payload)
     before = (func.sum(size).over(order_by=events.c.seq) - size).label("before")
@@ -87,6 +92,7 @@ _HEAD = Query(select(tasks.c.caller, tasks.c.context_id, tasks.c.state, LAST_SEQ
 _TASK = Query(select(*_whole(tasks.c, True)).where(_TENANT, _ID))
 _CALLERS_TASK = Query(select(*_whole(tasks.c, True)).where(_TENANT, _ID, _CALLER))
 _EVENTS = Query(_events_after())
+_MISSING = Query(_missing())
 _TO_AGENT = Query(select(tasks.c.id, tasks.c.agent_task_id).where(_TENANT, _CALLER, tasks.c.id == any_(_IDS)))
 _FROM_AGENT = Query(
     select(tasks.c.agent_task_id, tasks.c.id).where(_TENANT, _CALLER, tasks.c.agent_task_id == any_(_IDS))
@@ -187,6 +193,10 @@ class TaskReads:
             seen = after[tenant, task_id]
             found.setdefault((tenant, task_id), []).extend([event for event in unpacked(*row) if event.seq > seen])
         return found
+
+    async def missing(self, keys: Sequence[Key]) -> list[Key]:
+        tenants, ids = zip(*keys, strict=True)
+        return [(tenant, task_id) for tenant, task_id in await self.pool.fetch(_MISSING, tenants=tenants, ids=ids)]
 
     async def to_agent_ids(self, tenant: str, caller: str, task_ids: Sequence[str]) -> dict[str, str]:
         rows = await self.pool.fetch(_TO_AGENT, tenant=tenant, caller=caller, ids=task_ids)

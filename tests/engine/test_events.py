@@ -8,8 +8,10 @@ from msgspec import Raw
 
 from gateway import lifecycle
 from gateway.artifacts import difference
+from gateway.errors import A2AError
 from gateway.fold import Fold
 from gateway.model import Artifact, Part, StreamResponse, TaskState
+from storage.retention import purge
 from tests.engine.conftest import ask, chunk, read_all, said, status, task
 from tests.harness import ROOT, sql
 
@@ -82,6 +84,22 @@ async def test_a_stalled_subscriber_holds_little_and_misses_nothing(replica, pla
     assert len(await reading) == 62
     assert sum(len(event.json) for event in stalled._buffer) < 2_000_000
     assert [event.seq for event in await read_all(stalled)] == list(range(2, 63))
+
+
+async def test_only_the_subscription_to_an_erased_task_is_ended(start_replica, played, monkeypatch):
+    monkeypatch.setattr("gateway.upkeep._ROLL_CALL", 0)
+    replica, streams = await start_replica(), {}
+    for caller in ("erased", "kept"):
+        played.play([task(ASKING, said("which?"))])
+        asking = await replica.send(ask(), caller=caller)
+        streams[caller] = await replica.subscribe(asking.id, caller=caller)
+    await replica.store.flush()
+    assert await purge(replica.store.pool, caller="erased") == (1, 0)
+    with pytest.raises(A2AError, match="not found"):
+        await read_all(streams["erased"])
+    played.play([task(DONE, said("booked"))])
+    await replica.send(ask(task_id=asking.id), caller="kept")
+    assert (await read_all(streams["kept"]))[-1].state is DONE
 
 
 async def test_a_task_that_outgrows_its_limit_fails(start_replica, played):

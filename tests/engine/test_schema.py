@@ -43,6 +43,7 @@ PLANS = [
     (reads._HEAD, {"tasks_pkey", "events_pkey"}),
     (reads._CALLERS_TASK, {"tasks_pkey", "events_pkey"}),
     (reads._EVENTS, {"events_pkey"}),
+    (reads._MISSING, {"tasks_pkey"}),
     (reads._TO_AGENT, {"tasks_pkey"}),
     (reads._FROM_AGENT, {"tasks_by_agent_id"}),
     (reads._listing(False, None, True, True, False), {"tasks_by_caller", "events_pkey"}),
