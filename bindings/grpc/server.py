@@ -154,7 +154,9 @@ class GrpcServer:
         try:
             async with asyncio.timeout(None) as stall:
                 while events := await stream.read():
-                    for body in dialect.encode_events(events, stream.finished):
+                    # One by one, so that an event which gRPC cannot carry does not take the earlier ones with it.
+                    for event in events:
+                        (body,) = dialect.encode_events((event,), stream.finished and event is events[-1])
                         writing_since = loop.time()
                         await context.write(body)
                     writing_since = 0.0

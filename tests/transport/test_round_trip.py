@@ -3,11 +3,15 @@
 import asyncio
 from functools import partial
 
+import grpc
 import pytest
+from msgspec import Raw
 
+from bindings.dialects import dialects
 from bindings.limits import WireLimits
 from gateway import model
 from gateway.errors import A2AError, Reason, UnreachableError, invalid
+from gateway.events import Event, Kind
 from gateway.operations import Operation
 from tests.agents.forms import FORMS
 from tests.harness import free_port
@@ -159,3 +163,17 @@ async def test_a_closed_port_is_unreachable(dial, form, monkeypatch):
         with pytest.raises(UnreachableError):
             await send(remote)
     assert not remote.is_up("")
+
+
+@pytest.mark.parametrize("version", ["1.0", "0.3"])
+async def test_grpc_delivers_the_events_before_one_that_it_cannot_carry(stage, version):
+    dialect, subscribe, received = dialects().grpc[version], Operation.SUBSCRIBE_TO_TASK, []
+    huge = chunk_event(3, "").response
+    huge.artifact_update.artifact.parts = [model.Part(data=Raw(b'{"n":1e999}'))]
+    stage.events.put(task_event(), chunk_event(2, "kept"), Event.of(3, Kind.ARTIFACT, huge), last=True)
+    async with grpc.aio.insecure_channel(stage.grpc) as channel:
+        method = channel.unary_stream(dialect.methods[subscribe])
+        with pytest.raises(grpc.aio.AioRpcError, match="gRPC cannot carry"):
+            async for body in method(dialect.encode_request(subscribe, subscribe.request(id="t1"))):
+                received.append(dialect.decode_event(body))
+    assert received == [task_event().response, chunk_event(2, "kept").response]
