@@ -17,6 +17,7 @@ from gateway.errors import A2AError, Reason, invalid
 from gateway.model import Message, Part, TaskState
 
 _BYTES = "application/octet-stream"
+_DECODED = frozenset({"", "identity", "gzip", "deflate", "br", "zstd"})  # aiohttp passes any other through as it is
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+( *;[ -~]*)?", re.ASCII)
 
 
@@ -37,6 +38,8 @@ class HttpAgent(Bridge):
         yield [*artifacts, ending(TaskState.COMPLETED)]
 
     def _part_of(self, response: ClientResponse, body: bytes) -> Part:
+        if (coding := ", ".join(response.headers.getall("Content-Encoding", ()))).lower() not in _DECODED:
+            raise unreadable(f"its Content-Encoding, {_plain(coding)}, is not supported")
         media_type = _plain(response.content_type) or _BYTES
         try:
             if is_json(response):

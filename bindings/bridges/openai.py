@@ -118,8 +118,13 @@ class OpenAiAgent(Bridge):
                 yield batch
 
 
+class _Piece(Struct):
+    type: str = "text"
+    text: str = ""
+
+
 class _Delta(Struct, frozen=True):
-    content: str | None = None
+    content: str | list[_Piece] | None = None  # Mistral's reasoning models send pieces
     refusal: str | None = None
     tool_calls: list[Any] | None = None
 
@@ -176,8 +181,8 @@ class _Completion:
 
     def _take_choice(self, choice: _Choice, batch: list[StreamResponse]) -> None:
         delta = choice.delta or choice.message or _NOTHING
-        if delta.content:
-            batch.append(answer(Part(text=delta.content), append=self._begun))
+        if text := _words(delta.content) if isinstance(delta.content, list) else delta.content:
+            batch.append(answer(Part(text=text), append=self._begun))
             self._begun = True
         if delta.tool_calls:
             self._wants_a_tool = True
@@ -202,6 +207,14 @@ class _Completion:
             else:
                 batch.append(answer(Part(text=""), append=self._begun, last=True))
             batch.append(ending(TaskState.COMPLETED))
+
+
+def _words(pieces: list[_Piece]) -> str:
+    """Thoughts and citations are not part of the answer. Leaving out anything else would pass it off as whole."""
+    for piece in pieces:
+        if piece.type not in ("text", "thinking", "reference"):
+            raise unreadable(f"it holds content of the type {piece.type}, and only text is carried")
+    return "".join(piece.text for piece in pieces if piece.type == "text")
 
 
 def _said(role: str, content: str) -> dict[str, str]:

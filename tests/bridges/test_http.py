@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import json
 
 import httpx
@@ -98,6 +99,17 @@ async def test_a_failure_fails_the_task_with_its_reason(plain, service, status, 
     task, _ = await service.answering(plain.send("go"), body, content_type, status, retry_after="1")
     assert (state(task), len(task.artifacts)) == ("failed", 0)
     assert text(task.status.message).endswith(reason)
+
+
+async def test_a_compressed_reply_is_decoded_or_fails_the_task(plain, service):
+    async def answered(coding):
+        body = gzip.compress(b"%PDF")
+        return (await service.answering(plain.send("go"), body, "application/pdf", content_encoding=coding))[0]
+
+    assert (await answered("GZIP")).artifacts[0].parts[0].raw == b"%PDF"
+    for coding in ("compress", "identity, gzip"):
+        task = await answered(coding)
+        assert (state(task), len(task.artifacts), coding in text(task.status.message)) == ("failed", 0, True)
 
 
 async def test_a_redirect_within_the_origin_gets_the_body_again(plain, service):

@@ -86,6 +86,7 @@ NOT_ANSWERS = {
     "unknown reason": (completion("Half", finish="abort"), "failed", "abort"),
     "refusal": (chunk("Half") + chunk(refusal="I can") + chunk(refusal="not", finish="stop"), "rejected", "I cannot"),
     "tool": (chunk("Half") + chunk(tool_calls=TOOL_CALL) + chunk(finish="stop"), "failed", "tool"),
+    "image": (chunk("Half") + completion([{"type": "image_url", "image_url": "data:,"}]), "failed", "image_url"),
     "no ending": (chunk("Half"), "failed", "incomplete"),
     "no reason": (chunk("Half") + DONE, "failed", "incomplete"),
     "half an event": (chunk("Half") + chunk("way")[:40], "failed", "not a chat completion"),
@@ -102,6 +103,13 @@ async def test_a_partial_answer_is_kept_and_never_shown_as_complete(chat, servic
     assert outline(events) == ["task", "=Half", ending]
     assert not events[1].artifact_update.last_chunk
     assert reason in text(events[2].status_update.status.message)
+
+
+async def test_content_in_pieces_gives_its_text_and_not_its_thoughts(chat, service):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]}
+    body = completion([thought], [thought, {"type": "text", "text": "It is"}], " four")
+    events, _ = await service.answering(collect(chat.stream("2 + 2?")), body)
+    assert outline(events) == ["task", "=It is", "+ four", "completed"]
 
 
 async def test_a_blank_event_is_a_keep_alive(chat, service):
