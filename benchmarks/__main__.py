@@ -39,7 +39,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--behind", choices=_BEHIND, default="jsonrpc-10", help="speed: how the agent is reached")
     parser.add_argument("--seconds", type=float, help=f"for each measurement (default: {_SECONDS})")
     parser.add_argument(
-        "--rounds", type=int, help="speed: rounds of each cell, of which the median is kept (default: 3 or 1)"
+        "--rounds", type=int, help="speed: rounds of each cell, of which the median is kept (default: 1 to 9)"
     )
     parser.add_argument("--scale", type=float, default=1, help="growth: multiply every size, for a quick try")
     parser.add_argument("--update", action="store_true", help="speed: keep the last run's other cells")

@@ -74,7 +74,7 @@ async def measure(rig: Rig, plan: Plan) -> tuple[Samples, list[str]]:
     with _Servers(rig, plan) as servers:
         for row, binding, target in plan.cells():
             name, sample = cell(row, binding, target), None
-            seconds = min(plan.seconds, 1) if target == "direct" else plan.seconds
+            seconds = plan.seconds * WORKLOADS[row].length / (2 if target == "direct" else 1)
             async with failures.attempt(name, seconds + 150):
                 sample = await WORKLOADS[row].run(await servers.get(target), Dialect(binding), seconds)
             if sample is None:

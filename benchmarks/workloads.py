@@ -19,6 +19,7 @@ class Workload:
     http_floor: float
     grpc_floor: float
     rounds: int = 3  # a shared machine's speed drifts within seconds
+    length: float = 1  # of a round, as a multiple of the seconds that were asked for
 
     @property
     def by_latency(self) -> bool:
@@ -44,12 +45,13 @@ class Workload:
             return await drive(clients, sending(self.send), seconds, server.meters, units)
 
 
+_PACED = Send(Script(chunks=50, gap_ms=20), stream=True)
+
 WORKLOADS = {
     "small": Workload("Small blocking send, 64 clients", Send(), 64, 12, 8),
-    "single": Workload("Small blocking send, 1 client", Send(), 1, 3, 3),
-    "data": Workload("100 kB data part, 8 clients", Send(Script(data_bytes=100_000)), 8, 50, 10, 1),
+    "single": Workload("Small blocking send, 1 client", Send(), 1, 3, 3, rounds=9, length=1 / 3),
+    "data": Workload("100 kB data part, 8 clients", Send(Script(data_bytes=100_000)), 8, 50, 10, rounds=1),
     "burst": Workload("200 chunks at once, 8 clients", Send(Script(chunks=200), stream=True), 8, 80, 20),
-    "paced": Workload(
-        "A chunk every 20 ms, 256 clients", Send(Script(chunks=50, gap_ms=20), stream=True), 256, 14, 14, 1
-    ),
+    # Longer, because its clients all start at once, and its last calls take a second to run out.
+    "paced": Workload("A chunk every 20 ms, 256 clients", _PACED, 256, 14, 14, rounds=1, length=4),
 }

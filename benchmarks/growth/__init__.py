@@ -3,6 +3,7 @@
 from benchmarks.growth import (
     agents,
     bridges,
+    crowd,
     fanout,
     history,
     isolation,
@@ -21,6 +22,7 @@ SECTIONS: dict[str, Section] = {
     "bridges": bridges.measure,
     "sizes": sizes.measure,
     "streams": streams.measure,
+    "crowd": crowd.measure,
     "startup": startup.measure,
     "agents": agents.measure,
     "subscribers": fanout.measure_subscribers,
