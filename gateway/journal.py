@@ -155,11 +155,11 @@ class Journal:
             self._row_changed = False
 
     def _snapshot_due(self, tail: int) -> bool:
-        # Before the end, a snapshot is rewritten only once the events after it outweigh it: the total stays linear.
+        # Before the end, a snapshot is rewritten only once the events after it are twice its size: the total is linear.
         if self.state in TERMINAL:
             return tail > _SHORT_TAIL
         enough = _SHORT_TAIL if self.state in SETTLED else _LONG_TAIL
-        return tail > enough and self.size - self._snapshot_covers >= self._snapshot_size
+        return tail > enough and self.size - self._snapshot_covers >= 2 * self._snapshot_size
 
     def _note(self, snapshot: Snapshot) -> None:
         self._snapshot_seq = snapshot.seq
