@@ -45,6 +45,7 @@ class Http2(Gathering):
         self._rest = b""
         self._skip = len(PREFACE) if self.is_server else 0
         self._decoder = hpack.Decoder()
+        self._decoded: dict[bytes, Headers] = {}
         self._received = 0
         self._max_frame = 16_384
         self._window = self._stream_window = _DEFAULT_WINDOW
@@ -101,7 +102,7 @@ class Http2(Gathering):
                 self._received += len(payload)
                 self.on_data(stream, payload)
             else:
-                self.on_headers(stream, cast(Headers, dict(self._decoder.decode(payload, raw=True))))
+                self.on_headers(stream, self._decoded.get(payload) or self._decode(payload))
             if flags & _END_STREAM:
                 self.on_end(stream)
         elif kind == _WINDOW:
@@ -122,6 +123,17 @@ class Http2(Gathering):
             self._max_frame = settings.get(_MAX_FRAME, self._max_frame)
             self.put(_frame(_SETTINGS, _ACK, 0, b""))
             self._resume()
+
+    def _decode(self, block: bytes) -> Headers:
+        """hpack is slow. A block that leaves its table alone means the same until another block changes that."""
+        table = self._decoder.header_table.dynamic_entries
+        before = table.copy()
+        headers = cast(Headers, dict(self._decoder.decode(block, raw=True)))
+        if table == before and len(self._decoded) < 100:
+            self._decoded[block] = headers
+        else:
+            self._decoded.clear()
+        return headers
 
     def _grant(self, size: int) -> None:
         self.put(_frame(_WINDOW, 0, 0, size.to_bytes(4)))
