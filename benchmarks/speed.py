@@ -12,7 +12,7 @@ from benchmarks.wire.dialects import BINDINGS, Dialect
 from benchmarks.workloads import OVER_MEMORY_PEER, WORKLOADS
 
 TARGETS = {"gateway": "Gateway", "peer": "SDK, Postgres", "memory": "SDK, in memory", "direct": "Agent alone"}
-WARM_UP_SECONDS = 0.3
+WARM_UP_SECONDS = 1
 
 Samples = dict[str, Sample]
 """By `cell` name."""

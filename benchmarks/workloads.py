@@ -48,7 +48,7 @@ class Workload:
 _PACED = Send(Script(chunks=50, gap_ms=20), stream=True)
 
 WORKLOADS = {
-    "small": Workload("Small blocking send, 64 clients", Send(), 64, 12, 8),
+    "small": Workload("Small blocking send, 64 clients", Send(), 64, 12, 8, rounds=5, length=0.6),
     "single": Workload("Small blocking send, 1 client", Send(), 1, 3, 3, rounds=9, length=1 / 3),
     "data": Workload("100 kB data part, 8 clients", Send(Script(data_bytes=100_000)), 8, 50, 10, rounds=1),
     "burst": Workload("200 chunks at once, 8 clients", Send(Script(chunks=200), stream=True), 8, 80, 20),
