@@ -28,7 +28,8 @@ def check_json(body: bytes, max_depth: int) -> bytes:
             body.decode()
         except UnicodeDecodeError as error:
             raise A2AError(Reason.PARSE_ERROR, f"The JSON is not valid UTF-8 at byte {error.start}") from None
-    if _too_deep(body, max_depth):
+    shallow = len(body) < _SMALL and body.count(b"{") + body.count(b"[") <= max_depth
+    if not shallow and _too_deep(body, max_depth):
         raise A2AError(Reason.INVALID_REQUEST, f"The JSON is nested more than {max_depth} levels deep")
     # A tab means what a line break does: nothing between tokens, and an error inside a string.
     body = body.replace(b"\n", b"\t").replace(b"\r", b"\t")
@@ -39,8 +40,6 @@ def check_json(body: bytes, max_depth: int) -> bytes:
 
 
 def _too_deep(body: bytes, max_depth: int) -> bool:
-    if len(body) < _SMALL and body.count(b"{") + body.count(b"[") <= max_depth:
-        return False
     if 0x5C in body:
         body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = body.translate(_STEPS, _NOT_STRUCTURE)

@@ -237,10 +237,10 @@ class Run:
         for waiter in write.waiters:
             if not waiter.done():
                 waiter.set_result(None)
-        for visit in [visit for visit in self.visits if visit.pending and visit.pending[0] is write]:
-            assert visit.pending is not None
-            visit.resolve(visit.pending[1])
-            self.visits.remove(visit)
+        for visit in self.visits.copy():
+            if visit.pending and visit.pending[0] is write:
+                visit.resolve(visit.pending[1])
+                self.visits.remove(visit)
         if write.release:
             self._dismiss()
 

@@ -65,7 +65,8 @@ class Watcher:
             if known and not (events := events[known:]):
                 return
         self._buffer += events
-        self._size += sum([len(event.json) for event in events])
+        for event in events:
+            self._size += len(event.json)
         self.last = events[-1].seq
         self.wake()
 
@@ -92,7 +93,7 @@ class Watcher:
         return []
 
     async def woken(self) -> None:
-        self._wake = asyncio.get_running_loop().create_future()
+        self._wake = self._audience.loop.create_future()
         await self._wake
 
     def check(self) -> None:
@@ -136,6 +137,7 @@ class Audience:
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.loop = asyncio.get_running_loop()
         self.watchers: dict[Key, set[Watcher]] = {}
 
     def __iter__(self) -> Iterator[Watcher]:

@@ -7,7 +7,7 @@ from typing import Any
 from gateway.events import encode
 from gateway.store import Write
 from gateway.turns import Stage
-from storage.event_rows import packed
+from storage.event_rows import pack
 from storage.states import NUMBERS
 
 Rows = dict[str, list[tuple[Any, ...]]]
@@ -24,7 +24,7 @@ def rows_of(writes: Sequence[Write]) -> Rows:
         tenant, task_id = write.key
         _add_run(rows, write)
         if events := write.events:
-            rows["events"] += [(tenant, task_id, *row) for row in packed(events)]
+            pack(write.key, events, rows["events"])
             if events[0].seq == 1:
                 created[tenant, write.caller] += 1
             else:  # a task can have no webhook before its first event

@@ -53,16 +53,17 @@ ANSWER_LIFETIME = timedelta(minutes=2)
 _SHARDS = 16
 
 _TEXT, _BYTES, _FLAG, _SMALL, _INT, _BIG = Text(), LargeBinary(), Boolean(), SmallInteger(), Integer(), BigInteger()
+_NAME = Text()  # a tenant's name or a minted id, in which JSON escapes nothing
 _Columns = dict[str, TypeEngine[Any]]
-_TASK: _Columns = {"tenant": _TEXT, "task_id": _TEXT}
-_OWNER = {"tenant": _TEXT, "caller": _TEXT}
+_TASK: _Columns = {"tenant": _NAME, "task_id": _NAME}
+_OWNER = {"tenant": _NAME, "caller": _TEXT}
 _RUN: _Columns = {
     **_TASK,
     "caller": _TEXT,
     "context_id": _TEXT,
     "epoch": _BIG,
     "fingerprint": _BYTES,
-    "turn_id": _TEXT,
+    "turn_id": _NAME,
     "turn": _BYTES,
     "keyed": _FLAG,
     "stage": _SMALL,
@@ -70,15 +71,15 @@ _RUN: _Columns = {
     "canceling": _FLAG,
 }
 _COLUMNS: dict[str, _Columns] = {
-    "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
+    "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _NAME, "turn_id": _NAME},
     "begins": _RUN,
     "claims": {**_TASK, "caller": _TEXT, "context_id": _TEXT},
     "progress": _RUN,
     "ends": _TASK,
     "events": {**_TASK, "seq": _INT, "kind": _SMALL, "payload": _BYTES},
     "tasks": {
-        "tenant": _TEXT,
-        "id": _TEXT,
+        "tenant": _NAME,
+        "id": _NAME,
         "caller": _TEXT,
         "context_id": _TEXT,
         "state": _SMALL,
@@ -97,10 +98,10 @@ _COLUMNS: dict[str, _Columns] = {
         "agent_context_id": _TEXT,
         "replica": _TEXT,
         "minted": _FLAG,
-        "first_task_id": _TEXT,
+        "first_task_id": _NAME,
     },
-    "answers": {"tenant": _TEXT, "id": _TEXT, "task_id": _TEXT, "caller": _TEXT, "answer": _BYTES, "lasting": _FLAG},
-    "freed": {**_OWNER, "key": _TEXT, "task_id": _TEXT},
+    "answers": {"tenant": _NAME, "id": _TEXT, "task_id": _NAME, "caller": _TEXT, "answer": _BYTES, "lasting": _FLAG},
+    "freed": {**_OWNER, "key": _TEXT, "task_id": _NAME},
     "push": {**_TASK, "id": _TEXT, "sealed": _BYTES, "delivered": _INT, "owed": _INT},
     "owed": {**_TASK, "seq": _INT},
 }
@@ -117,7 +118,7 @@ _QUICK_TASK = frozenset({"events", "tasks", "counts", "contexts", "ends"})  # co
 
 
 def _as_literal(values: tuple[Any, ...]) -> str:
-    """asyncpg is slow to encode numbers, flags and times. As JSON they differ from an array literal by two brackets."""
+    """asyncpg is slow to encode an array. As JSON, plain values differ from an array literal by two brackets."""
     return f"{{{encode(values).decode()[1:-1]}}}"
 
 
