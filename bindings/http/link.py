@@ -18,11 +18,10 @@ from bindings.link import Answer
 from bindings.parameters import VERSION_HEADER, extensions_in
 from bindings.refusals import details_in, reason_of_status, refusal, unreadable
 from gateway.errors import A2AError, BrokenOffError, Reason
-from gateway.model import StreamResponse
+from gateway.model import SendMessageRequest, StreamResponse
 from gateway.operations import Operation
 
 _EVENT_STREAM = "text/event-stream"
-_SENDS = (Operation.SEND_MESSAGE, Operation.SEND_STREAMING_MESSAGE)
 _HEARTBEATS = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive"})
 _WRAPPING = 10  # levels that a reply may put around the deepest request's data, as a listed task's history does
 
@@ -49,7 +48,7 @@ class HttpLink(ABC):
         ours = self._streaming_headers if operation.streaming else self._unary_headers
         return await self._http.request(method, url, {**ours, **headers} if headers else ours, body)
 
-    async def _answer(self, operation: Operation, response: ClientResponse) -> Answer:
+    async def _answer(self, operation: Operation, request: Any, response: ClientResponse) -> Answer:
         status, activated = response.status, extensions_in(response.headers)
         streams = operation.streaming or operation is Operation.SEND_MESSAGE
         if streams and status < 300 and response.headers.get("Content-Type", "").lower().startswith(_EVENT_STREAM):
@@ -63,7 +62,7 @@ class HttpLink(ABC):
         if status >= 300:
             error = self._error_in(body)
             refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
-            if operation in _SENDS and refused.reason is Reason.UNAVAILABLE and not details_in(error):
+            if refused.reason is Reason.UNAVAILABLE and not details_in(error) and _leaves_in_doubt(request, status):
                 raise BrokenOffError(f"HTTP {status}, perhaps from a proxy that had passed the message on")
             raise refused
         message = self._unwrap(self._checked(body))
@@ -94,6 +93,11 @@ class HttpLink(ABC):
             return None
         error = parsed.get("error")
         return error if error and (isinstance(error, dict) or "message" not in parsed) else parsed
+
+
+def _leaves_in_doubt(request: Any, status: int) -> bool:
+    """A 502 or 503 mostly means that the agent is restarting, which must not cost a conversation its waiting task."""
+    return isinstance(request, SendMessageRequest) and (status == 504 or not request.message.task_id)
 
 
 class _EventFeed:

@@ -45,7 +45,7 @@ class JsonRpcLink(HttpLink):
         response = await self._request(operation, "POST", self._url, headers, body)
         if response.url is not self._url and response.status == 200 and not self._url.user:
             self._url = response.url  # redirected, as a rule to add a slash: go straight there from now on
-        return await self._answer(operation, response)
+        return await self._answer(operation, request, response)
 
     def _unwrap(self, body: bytes) -> bytes:
         try:

@@ -38,7 +38,7 @@ class RestLink(HttpLink):
         url = _url(self._base, encoded.target, self._query)
         if operation is not Operation.SUBSCRIBE_TO_TASK:
             response = await self._request(operation, encoded.method, url, headers, encoded.body)
-            return await self._answer(operation, response)
+            return await self._answer(operation, request, response)
 
         verb = self._subscribe_verb
         response = await self._request(operation, verb, url, headers, None)
@@ -47,7 +47,7 @@ class RestLink(HttpLink):
             response = await self._request(operation, _OTHER_VERB[verb], url, headers, None)
             if response.status < 300:
                 self._subscribe_verb = _OTHER_VERB[verb]
-        return await self._answer(operation, response)
+        return await self._answer(operation, request, response)
 
     def _unwrap(self, body: bytes) -> bytes:
         if _OPENS_WITH_ERROR.match(body):
