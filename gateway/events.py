@@ -35,7 +35,7 @@ class Event:
         self.json = json  # canonical 1.0 JSON on one line
         self.task: Task | None = None  # on a settling event that was written here: the task as it left it
         self._response = response
-        self._shapes: dict[Callable[[Event], bytes], bytes] | None = None
+        self._shapes: dict[Callable[[StreamResponse], bytes], bytes] | None = None
 
     @classmethod
     def of(cls, seq: int, kind: Kind, response: StreamResponse) -> "Event":
@@ -54,12 +54,13 @@ class Event:
             return update.status.state
         return None
 
-    def shaped(self, shape: "Callable[[Event], bytes]") -> bytes:
-        """`shape(self)`, worked out once however many subscribers want this wire form."""
+    def shaped(self, shape: Callable[[StreamResponse], bytes]) -> bytes:
+        """`shape(self.response)`, worked out once however many subscribers want this wire form."""
         if self._shapes is None:
-            self._shapes = {}
+            self._shapes = {shape: (first := shape(self.response))}
+            return first
         if (shaped := self._shapes.get(shape)) is None:
-            shaped = self._shapes[shape] = shape(self)
+            shaped = self._shapes[shape] = shape(self.response)
         return shaped
 
 

@@ -39,11 +39,8 @@ class BaseDialect(ABC):
         return self._answer(response)
 
     def encode_events(self, events: Sequence[Event], finished: bool) -> list[bytes]:
-        shape = self._event
+        shape = self._answer
         return [event.shaped(shape) for event in events]
-
-    def _event(self, event: Event) -> bytes:
-        return self._answer(event.response)
 
     def _answer(self, message: Any) -> bytes:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any, NoReturn
 from urllib.parse import unquote
@@ -19,8 +20,8 @@ from bindings.grpc.status import encode_status
 from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
 from gateway.calls import Call, Handler
-from gateway.errors import unavailable
-from gateway.events import EventStream
+from gateway.errors import A2AError, unavailable
+from gateway.events import Event, EventStream
 from gateway.operations import Operation
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -154,9 +155,7 @@ class GrpcServer:
         try:
             async with asyncio.timeout(None) as stall:
                 while events := await stream.read():
-                    # One by one, so that an event which gRPC cannot carry does not take the earlier ones with it.
-                    for event in events:
-                        (body,) = dialect.encode_events((event,), stream.finished and event is events[-1])
+                    for body in _encoded(dialect, events, stream.finished):
                         writing_since = loop.time()
                         await context.write(body)
                     writing_since = 0.0
@@ -173,6 +172,14 @@ class GrpcServer:
         require_supported(headers.get(VERSION_HEADER))
         certificate = _certificate(context) if self._tls else None
         return Call("GRPC", version, headers, "", _host(context.peer()), certificate, extensions_in(headers))
+
+
+def _encoded(dialect: MethodDialect, events: list[Event], finished: bool) -> Iterable[bytes]:
+    """An event that gRPC cannot carry raises only when its turn comes, so that the earlier ones are still sent."""
+    try:
+        return dialect.encode_events(events, finished)
+    except A2AError:
+        return (dialect.encode_events((event,), False)[0] for event in events)
 
 
 @lru_cache(maxsize=1024)
