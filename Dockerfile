@@ -5,7 +5,8 @@ FROM ${BASE_IMAGE} AS dependencies
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source
 COPY requirements.txt ./
-RUN python3 -m venv /opt/gateway && /opt/gateway/bin/pip install --quiet --require-hashes -r requirements.txt
+RUN python3 -m venv /opt/gateway \
+    && /opt/gateway/bin/pip install --quiet --no-deps --require-hashes -r requirements.txt
 
 FROM dependencies AS build
 COPY . .

@@ -23,7 +23,7 @@ $(READY): pyproject.toml requirements-dev.txt
 	@echo "Installing into $(VENV). This happens once, and takes a minute or two."
 	@test -x $(BIN)/python || $(PYTHON) -m venv $(if $(UV),--without-pip) $(VENV) || { rm -f $(BIN)/python; exit 1; }
 	@$(if $(UV),true,test -x $(BIN)/pip || $(BIN)/python -m ensurepip --default-pip >/dev/null)
-	@$(INSTALL) --require-hashes -r requirements-dev.txt
+	@$(INSTALL) --no-deps --require-hashes -r requirements-dev.txt
 	@$(INSTALL) --no-deps --editable .
 	@touch $@
 

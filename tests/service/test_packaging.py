@@ -47,3 +47,10 @@ def test_the_pins_meet_pyproject_and_name_no_address(name):
     for requirement in map(Requirement, wanted):
         assert pins[canonicalize_name(requirement.name)] in requirement.specifier
     assert "://" not in text
+
+
+@pytest.mark.parametrize("name", ["Makefile", "Dockerfile"])
+def test_the_pins_are_installed_without_resolving_them_again(name):
+    """Python 3.11's pip ignores a pin for `pyjwt[crypto]`, so it fails as soon as a newer release exists."""
+    [install] = [line for line in (ROOT / name).read_text().splitlines() if "--require-hashes" in line]
+    assert "--no-deps" in install.split()
