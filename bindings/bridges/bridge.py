@@ -3,16 +3,15 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any, NoReturn
 
 import msgspec
-from aiohttp import ClientResponse
 
 from bindings.bridges.health import Health
 from bindings.bridges.settings import BridgeSettings
-from bindings.http.client import HttpClient, let_go, read_all
+from bindings.http.client import HttpClient
+from bindings.http.response import Response
 from bindings.limits import WireLimits
 from bindings.refusals import reason_of_status, refusal
 from bindings.remote.dialer import Dialer
@@ -40,16 +39,15 @@ _MAX_ERROR_BYTES = 1 << 16
 
 
 class Post:
-    """A request's body. It is iterated only on an open connection, which is how it knows that it has left."""
+    """A request's body, and whether it has left."""
 
     def __init__(self, content: bytes, content_type: str, accept: str) -> None:
         self.content = content
-        self.headers = {"content-type": content_type, "content-length": str(len(content)), "accept": accept}
+        self.headers = {"content-type": content_type, "accept": accept}
         self.sent = False
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
+    def on_sent(self) -> None:
         self.sent = True
-        yield self.content
 
 
 class Bridge(ABC):
@@ -71,7 +69,7 @@ class Bridge(ABC):
         """Raises `A2AError` for a message that the service cannot take."""
 
     @abstractmethod
-    def _events(self, response: ClientResponse) -> Replies:
+    def _events(self, response: Response) -> Replies:
         """The updates that a successful response stands for, up to a final state. An `A2AError` fails the task."""
 
     async def start(self) -> None:
@@ -116,7 +114,7 @@ class Bridge(ABC):
                 yield opening
                 opening = []
             response = await asking
-            if opening and not response.content.is_eof():
+            if opening and not response.complete:
                 yield opening
                 opening = []
             if response.status >= 300:
@@ -132,16 +130,16 @@ class Bridge(ABC):
             self._busy -= 1
             if not asking.cancel() and not asking.cancelled() and not asking.exception():
                 # A closed connection is the only way to tell the service to stop. One whose work is done can be reused.
-                (let_go if done else ClientResponse.close)(asking.result())
+                (Response.let_go if done else Response.close)(asking.result())
 
-    async def _ask(self, errand: Errand, post: Post, headers: dict[str, str]) -> ClientResponse:
+    async def _ask(self, errand: Errand, post: Post, headers: dict[str, str]) -> Response:
         """Fills `headers` with the ones that may hold secrets, to be scrubbed from any error."""
         dialer, began = self._dialer, time.perf_counter()
 
-        async def attempt() -> ClientResponse:
+        async def attempt() -> Response:
             headers.update(await dialer.headers(errand))
             try:
-                return await dialer.http.request("POST", self._url, post.headers | headers, post)
+                return await dialer.http.request("POST", self._url, post.headers | headers, post.content, post.on_sent)
             except UnreachableError as error:
                 self._health.failed(str(error))
                 raise
@@ -183,19 +181,19 @@ def complaint(report: Any) -> str:
     return report.strip() if isinstance(report, str) else msgspec.json.encode(report).decode()
 
 
-async def _failure(response: ClientResponse) -> A2AError:
+async def _failure(response: Response) -> A2AError:
     status, said = response.status, ""
     reason = reason_of_status(status)
     if reason in (Reason.UNAUTHENTICATED, Reason.PERMISSION_DENIED):
         said = refusal(None, reason).message  # the service's own words often quote part of the key
     elif response.content_type != "text/html":
         try:
-            body = await read_all(response, _MAX_ERROR_BYTES)
+            body = await response.read_all(_MAX_ERROR_BYTES)
             said = complaint(msgspec.json.decode(body) if is_json(response) else body.decode())
         except (A2AError, BrokenOffError, ValueError, RecursionError):
             pass  # the status alone will have to do
     return A2AError(reason, f"The agent answered HTTP {status}{said and ': '}{said}")
 
 
-def is_json(response: ClientResponse) -> bool:
+def is_json(response: Response) -> bool:
     return response.content_type.endswith(("/json", "+json"))

@@ -3,13 +3,12 @@
 import re
 
 import msgspec
-from aiohttp import ClientResponse
 from msgspec import Raw
 
 from bindings.bridges.bridge import Bridge, Post, answer, ending, is_json
 from bindings.bridges.settings import BridgeSettings
 from bindings.http.calls import JSON
-from bindings.http.client import read_all
+from bindings.http.response import Response
 from bindings.json_text import check_json
 from bindings.refusals import unreadable
 from gateway.agents import Errand, Replies
@@ -32,12 +31,12 @@ class HttpAgent(Bridge):
     async def _post_for(self, errand: Errand, message: Message) -> Post:
         return Post(*_body_of(message.parts), accept="*/*")
 
-    async def _events(self, response: ClientResponse) -> Replies:
-        body = await read_all(response, self._limits.max_reply_bytes)
+    async def _events(self, response: Response) -> Replies:
+        body = await response.read_all(self._limits.max_reply_bytes)
         artifacts = [answer(self._part_of(response, body), last=True)] if body else []
         yield [*artifacts, ending(TaskState.COMPLETED)]
 
-    def _part_of(self, response: ClientResponse, body: bytes) -> Part:
+    def _part_of(self, response: Response, body: bytes) -> Part:
         if (coding := ", ".join(response.headers.getall("Content-Encoding", ()))).lower() not in _DECODED:
             raise unreadable(f"its Content-Encoding, {_plain(coding)}, is not supported")
         media_type = _plain(response.content_type) or _BYTES
@@ -52,8 +51,7 @@ class HttpAgent(Bridge):
                 return Part(text=text, media_type=media_type)
         except (A2AError, ValueError, LookupError) as error:
             raise unreadable(f"it is not {media_type} ({error})") from None
-        disposition = response.content_disposition
-        return Part(raw=body, media_type=media_type, filename=_plain((disposition and disposition.filename) or ""))
+        return Part(raw=body, media_type=media_type, filename=_plain(response.filename))
 
 
 def _body_of(parts: list[Part]) -> tuple[bytes, str]:

@@ -4,14 +4,13 @@ from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
-from aiohttp import ClientResponse
 from msgspec import Meta, Struct, field
 from yarl import URL
 
 from bindings.bridges.bridge import Bridge, Post, answer, complaint, ending, is_json
 from bindings.bridges.settings import BridgeSettings
 from bindings.http.calls import JSON
-from bindings.http.client import read_all, read_some
+from bindings.http.response import Response
 from bindings.http.sse import ServerEvent, SseParser, reply_too_large
 from bindings.json_text import check_json
 from bindings.limits import WireLimits
@@ -94,16 +93,16 @@ class OpenAiAgent(Bridge):
                 newest_first += [_said("assistant", answered), _said("user", asked)]
         return newest_first[::-1]
 
-    async def _events(self, response: ClientResponse) -> Replies:
+    async def _events(self, response: Response) -> Replies:
         limit = self._limits.max_reply_bytes
         completion, parser = _Completion(self._limits), SseParser(limit)
         while not completion.over:
             batch: list[StreamResponse] = []
             try:
                 if is_json(response):  # a server that cannot stream
-                    chunk, events = b"", [(b"", await read_all(response, limit))]
+                    chunk, events = b"", [(b"", await response.read_all(limit))]
                 else:
-                    chunk = await read_some(response)
+                    chunk = await response.read_some()
                     events = parser.feed(chunk) if chunk else parser.finish()
                 completion.take(events, batch)
                 if not (chunk or completion.over):

@@ -1,25 +1,33 @@
-"""HTTP towards one agent. Its errors say whether a request can have arrived, since none may be sent twice."""
+"""HTTP towards one agent. Its errors say whether a request can have arrived, since none may be sent twice.
+
+aiohttp's pool, writer and parser are used without its session, whose cookies, tracing and task for each body would
+take a tenth of a small send. Some of these parts are not documented, which is why aiohttp's version is capped.
+"""
 
 import asyncio
 import socket
 import ssl
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import Callable, Mapping
 
 import aiohttp
-from aiohttp import ClientResponse
+from aiohttp.connector import Connection
+from aiohttp.http import StreamWriter
+from multidict import CIMultiDict
 from yarl import URL
 
-from bindings.http.sse import reply_too_large
-from bindings.link import CONNECT_TIMEOUT, LINGER, BusyError
+from bindings.http.response import CUT, Response, broken_off, drop
+from bindings.link import CONNECT_TIMEOUT, BusyError
 from gateway.errors import BrokenOffError, UnreachableError
 
 # A request on a connection that the server is just closing has an unknown outcome, so we close first.
 # gunicorn keeps an idle connection for 2 s, uvicorn and Node for 5.
 _IDLE_SECONDS = 1.5
 _MAX_REDIRECTS = 3
+_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT)
 # With no timeout on a send, these are what notice a peer that has vanished: after about a minute.
 _TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
-_CUT = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+# A compressing proxy holds events back until its buffer is full.
+_HEADERS = {"User-Agent": "a2a-gateway", "Accept-Encoding": "identity"}
 
 
 class HttpClient:
@@ -28,80 +36,90 @@ class HttpClient:
     def __init__(self, tls: ssl.SSLContext | None = None, *, reads_refusals: bool = False) -> None:
         """With `reads_refusals`, a request that is turned away for now returns its response like any other."""
         self._tls, self._reads_refusals = tls, reads_refusals
-        self._session: aiohttp.ClientSession | None = None
+        self._pool: aiohttp.TCPConnector | None = None
+        self._origins: dict[tuple[str, str], aiohttp.ClientRequest] = {}
 
     async def request(
-        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | AsyncIterable[bytes] | None
-    ) -> ClientResponse:
+        self,
+        method: str,
+        url: URL,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        on_sent: Callable[[], None] | None = None,
+    ) -> Response:
         """Send a request and wait for the response's headers. Redirects are followed within the origin only."""
-        session = self._session or self._open()
         for _ in range(_MAX_REDIRECTS + 1):
             try:
-                response = await session.request(method, url, headers=headers, data=body, allow_redirects=False)
-            except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL) as error:
-                raise UnreachableError(_described(error)) from None
-            except _CUT as error:
-                raise BrokenOffError(_described(error)) from None
+                response = await self._exchange(method, url, headers, body, on_sent)
+            except BrokenOffError:
+                if method != "GET":
+                    raise
+                # The server may just have closed an idle connection, and a GET does no harm twice.
+                response = await self._exchange(method, url, headers, body, on_sent)
             if response.status < 300:
                 break
             turned_away = response.status == 429 or (response.status == 503 and "Retry-After" in response.headers)
             if turned_away and not self._reads_refusals:
-                let_go(response)
+                response.let_go()
                 kind = BusyError if response.status == 429 else UnreachableError
                 raise kind(f"The agent turned the request away with HTTP {response.status}")
             if (moved := _redirection(method, url, response)) is None:
                 break
-            let_go(response)
+            response.let_go()
             url = moved
         return response
 
     async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+        if self._pool:
+            await self._pool.close()
 
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True, socket_factory=_keepalive_socket
-            ),
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            # A compressing proxy holds events back until its buffer is full.
-            headers={"User-Agent": "a2a-gateway", "Accept-Encoding": "identity"},
+    async def _exchange(
+        self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, on_sent: Callable[[], None] | None
+    ) -> Response:
+        connection, fields = await self._connect(url)
+        try:
+            for name, value in headers.items():
+                fields[name] = value
+            if method != "GET":
+                fields["Content-Length"] = str(len(body or b""))
+            protocol = connection.protocol
+            assert protocol is not None
+            protocol.set_response_params(read_until_eof=True)
+            writer = StreamWriter(protocol, asyncio.get_running_loop())
+            await writer.write_headers(f"{method} {url.raw_path_qs} HTTP/1.1", fields)
+            await writer.write(body or b"", drain=False)  # a refusal may come before the body has been taken
+            if on_sent:
+                on_sent()
+            head, content = await protocol.read()
+            while head.code < 200 and head.code != 101:  # an interim response
+                head, content = await protocol.read()
+        except BaseException as error:
+            drop(connection)
+            if isinstance(error, CUT):
+                raise broken_off(error) from None
+            raise
+        return Response(url, connection, head, content)
+
+    async def _connect(self, url: URL) -> tuple[Connection, CIMultiDict[str]]:
+        """With the headers that every request there has: `Host`, and any credentials that the URL holds."""
+        pool, key = self._pool or self._open(), (url.scheme, url.raw_authority)
+        try:
+            if (origin := self._origins.get(key)) is None:
+                origin = self._origins[key] = aiohttp.ClientRequest("GET", url, headers=_HEADERS)
+            return await pool.connect(origin, [], _TIMEOUT), origin.headers.copy()
+        except TimeoutError:
+            raise UnreachableError(f"No connection was made within {CONNECT_TIMEOUT:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise UnreachableError(str(error)) from None
+
+    def _open(self) -> aiohttp.TCPConnector:
+        self._pool = aiohttp.TCPConnector(
+            limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True, socket_factory=_keepalive_socket
         )
-        return self._session
+        return self._pool
 
 
-async def read_some(response: ClientResponse) -> bytes:
-    """All of the body that has arrived; nothing at its end."""
-    try:
-        return await response.content.readany()
-    except _CUT as error:
-        raise BrokenOffError(_described(error)) from None
-
-
-async def read_all(response: ClientResponse, limit: int) -> bytes:
-    pieces, size = [], 0
-    try:
-        while piece := await read_some(response):
-            pieces.append(piece)
-            size += len(piece)
-            if size > limit:
-                raise reply_too_large(limit)
-    except BaseException:
-        response.close()
-        raise
-    return b"".join(pieces)
-
-
-def let_go(response: ClientResponse) -> None:
-    """Stop reading. aiohttp pools the connection by itself when the body ends, so give the body a moment to."""
-    if response.connection is not None:
-        timer = asyncio.get_running_loop().call_later(LINGER, response.close)
-        response.content.on_eof(timer.cancel)
-
-
-def _redirection(method: str, url: URL, response: ClientResponse) -> URL | None:
+def _redirection(method: str, url: URL, response: Response) -> URL | None:
     if response.status not in ((301, 302, 303, 307, 308) if method == "GET" else (307, 308)):
         return None
     try:
@@ -124,12 +142,3 @@ def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
         if hasattr(socket, name):
             opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return opened
-
-
-def _described(error: Exception) -> str:
-    # These two quote the URL, which may hold a secret.
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return f"No connection was made within {CONNECT_TIMEOUT:g} s"
-    if isinstance(error, aiohttp.ClientResponseError):
-        return f"The reply is not HTTP: {error.message}"
-    return str(error) or type(error).__name__

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from aiohttp import ClientResponse
 from yarl import URL
 
 from bindings.dialect import Dialect
 from bindings.http.calls import JSON
-from bindings.http.client import HttpClient, let_go, read_all, read_some
+from bindings.http.client import HttpClient
+from bindings.http.response import Response
 from bindings.http.sse import ServerEvent, SseParser
 from bindings.json_text import check_json
 from bindings.limits import WireLimits
@@ -44,11 +44,11 @@ class HttpLink(ABC):
 
     async def _request(
         self, operation: Operation, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
-    ) -> ClientResponse:
+    ) -> Response:
         ours = self._streaming_headers if operation.streaming else self._unary_headers
         return await self._http.request(method, url, {**ours, **headers} if headers else ours, body)
 
-    async def _answer(self, operation: Operation, request: Any, response: ClientResponse) -> Answer:
+    async def _answer(self, operation: Operation, request: Any, response: Response) -> Answer:
         status, activated = response.status, extensions_in(response.headers)
         streams = operation.streaming or operation is Operation.SEND_MESSAGE
         if streams and status < 300 and response.headers.get("Content-Type", "").lower().startswith(_EVENT_STREAM):
@@ -58,7 +58,7 @@ class HttpLink(ABC):
             except BaseException:
                 feed.close()
                 raise
-        body = await read_all(response, self._limits.max_reply_bytes)
+        body = await response.read_all(self._limits.max_reply_bytes)
         if status >= 300:
             error = self._error_in(body)
             refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
@@ -103,7 +103,7 @@ def _leaves_in_doubt(request: Any, status: int) -> bool:
 class _EventFeed:
     __slots__ = ("_ended", "_failure", "_link", "_parser", "_response")
 
-    def __init__(self, link: HttpLink, response: ClientResponse, parser: SseParser) -> None:
+    def __init__(self, link: HttpLink, response: Response, parser: SseParser) -> None:
         self._link, self._response, self._parser = link, response, parser
         self._failure: Exception | None = None
         self._ended = False
@@ -111,7 +111,7 @@ class _EventFeed:
     async def read(self) -> list[StreamResponse]:
         batch: list[StreamResponse] = []
         while not (batch or self._ended):
-            chunk = await read_some(self._response)
+            chunk = await self._response.read_some()
             self._ended = not chunk
             try:
                 self._link.decode_into(batch, self._parser.feed(chunk) if chunk else self._parser.finish())
@@ -125,4 +125,4 @@ class _EventFeed:
         return batch
 
     def close(self) -> None:
-        let_go(self._response)
+        self._response.let_go()

@@ -5,7 +5,7 @@ from yarl import URL
 
 from bindings.cards import decode_card
 from bindings.http.calls import JSON
-from bindings.http.client import read_all, same_origin
+from bindings.http.client import same_origin
 from bindings.parameters import CURRENT, VERSION_HEADER
 from bindings.remote.addresses import card_locations
 from bindings.remote.dialer import Dialer
@@ -61,7 +61,7 @@ class CardSource:
         if same_origin(location, base) or (base.scheme in GRPC_SCHEMES and location.host == base.host):
             headers |= await self._dialer.headers(None)
         response = await self._dialer.http.request("GET", location, headers, None)
-        return response.status, await read_all(response, _MAX_CARD_BYTES)
+        return response.status, await response.read_all(_MAX_CARD_BYTES)
 
     def _accept(self, body: bytes) -> None:
         if self.card and body == self._body:

@@ -8,7 +8,7 @@ from typing import Any
 from yarl import URL
 
 from bindings.dialect import RestDialect
-from bindings.http.client import HttpClient, let_go
+from bindings.http.client import HttpClient
 from bindings.http.link import HttpLink
 from bindings.limits import WireLimits
 from bindings.link import Answer
@@ -43,7 +43,7 @@ class RestLink(HttpLink):
         verb = self._subscribe_verb
         response = await self._request(operation, verb, url, headers, None)
         if response.status in (404, 405):
-            let_go(response)
+            response.let_go()
             response = await self._request(operation, _OTHER_VERB[verb], url, headers, None)
             if response.status < 300:
                 self._subscribe_verb = _OTHER_VERB[verb]

@@ -14,7 +14,7 @@ from yarl import URL
 from bindings.cards import decode_card
 from bindings.dialects import dialects
 from bindings.grpc.client import GrpcLink, open_channel
-from bindings.http.client import HttpClient, read_all
+from bindings.http.client import HttpClient
 from bindings.jsonrpc.client import JsonRpcLink
 from bindings.limits import WireLimits
 from bindings.link import Link
@@ -107,7 +107,7 @@ class Connection:
 
     async def _fetch(self, url: URL) -> bytes:
         response = await self._http.request("GET", url, self._headers, None)
-        body = await read_all(response, _LIMITS.max_reply_bytes)
+        body = await response.read_all(_LIMITS.max_reply_bytes)
         if response.status == 200:
             return body
         try:

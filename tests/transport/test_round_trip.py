@@ -129,7 +129,7 @@ async def test_a_long_stream_arrives_whole_and_in_order(stage, remote):
 
 
 async def test_a_client_that_leaves_closes_its_stream(stage, remote, monkeypatch):
-    monkeypatch.setattr("bindings.http.client.LINGER", 0)
+    monkeypatch.setattr("bindings.http.response.LINGER", 0)
     monkeypatch.setattr("bindings.grpc.client.LINGER", 0)
     stage.events.put(task_event())
     replies = remote.subscribe(errand(), "t1")
