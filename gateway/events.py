@@ -57,7 +57,8 @@ class Event:
     def shaped(self, shape: Callable[[StreamResponse], bytes]) -> bytes:
         """`shape(self.response)`, worked out once however many subscribers want this wire form."""
         if self._shapes is None:
-            self._shapes = {shape: (first := shape(self.response))}
+            # A replayed event mostly has one reader, so its decoded form is not kept.
+            self._shapes = {shape: (first := shape(self._response or _decode(self.json)))}
             return first
         if (shaped := self._shapes.get(shape)) is None:
             shaped = self._shapes[shape] = shape(self.response)

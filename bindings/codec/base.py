@@ -22,6 +22,9 @@ class BaseDialect(ABC):
     @abstractmethod
     def write(self, message: Any) -> bytes: ...
 
+    def write_event(self, response: StreamResponse) -> bytes:
+        return self.write(response)
+
     def decode_request(self, operation: Operation, body: bytes) -> Any:
         return self.read(operation.request, body)
 
@@ -39,14 +42,17 @@ class BaseDialect(ABC):
         return self._answer(response)
 
     def encode_events(self, events: Sequence[Event], finished: bool) -> list[bytes]:
-        shape = self._answer
-        return [event.shaped(shape) for event in events]
+        shape = self.write_event
+        try:
+            return [event.shaped(shape) for event in events]
+        except A2AError as error:
+            raise _unwritable(error, events[0].response) from None
 
     def _answer(self, message: Any) -> bytes:
         try:
             return self.write(message)
-        except A2AError as error:  # the caller's parameters are not at fault
-            raise A2AError(Reason.UNSUPPORTED_OPERATION, error.message, metadata=_naming_task(message)) from None
+        except A2AError as error:
+            raise _unwritable(error, message) from None
 
     def _reply(self, kind: type, body: bytes) -> Any:
         try:
@@ -58,6 +64,11 @@ class BaseDialect(ABC):
         if complete := COMPLETE.get(kind):
             complete(reply)
         return reply
+
+
+def _unwritable(error: A2AError, message: Any) -> A2AError:
+    """The caller's parameters are not at fault."""
+    return A2AError(Reason.UNSUPPORTED_OPERATION, error.message, metadata=_naming_task(message))
 
 
 def _naming_task(message: Any) -> dict[str, str]:

@@ -38,12 +38,12 @@ class Legacy(BaseDialect):
     version = "0.3"
 
     @abstractmethod
-    def write_final(self, response: StreamResponse) -> bytes: ...
+    def write_event(self, response: StreamResponse, final: bool = False) -> bytes: ...
 
     def encode_events(self, events: Sequence[Event], finished: bool) -> list[bytes]:
         bodies = super().encode_events(events, finished)
         if finished and events and events[-1].response.status_update:
-            bodies[-1] = self.write_final(events[-1].response)
+            bodies[-1] = self.write_event(events[-1].response, final=True)
         return bodies
 
 
@@ -70,8 +70,8 @@ class JsonRpc(Legacy, TolerantJson):
         kind = type(message)
         return encode_card(message) if kind is AgentCard else encode(to_json.SHAPES[kind](message))
 
-    def write_final(self, response: StreamResponse) -> bytes:
-        return encode(to_json.event(response, final=True))
+    def write_event(self, response: StreamResponse, final: bool = False) -> bytes:
+        return encode(to_json.event(response, final))
 
 
 class ProtoMessages(Legacy):
@@ -86,8 +86,8 @@ class ProtoMessages(Legacy):
     def write(self, message: Any) -> bytes:
         return self.serialize(None if message is None else self._to_proto.by_type[type(message)](message))
 
-    def write_final(self, response: StreamResponse) -> bytes:
-        return self.serialize(self._to_proto.event(response, final=True))
+    def write_event(self, response: StreamResponse, final: bool = False) -> bytes:
+        return self.serialize(self._to_proto.event(response, final))
 
     def encode_request(self, operation: Operation, request: Any) -> bytes:
         if operation is Operation.CREATE_TASK_PUSH_NOTIFICATION_CONFIG:
