@@ -281,7 +281,7 @@ class Delivery:
             link.at = head.task.status.timestamp
         run.transcript.produced = False
         await take_streamed(run, batch)
-        return True
+        return self._journal.state not in TERMINAL
 
     def _direct_reply(self, message: Message) -> None:
         run, before = self._run, self._turn.before
@@ -347,5 +347,5 @@ class Delivery:
         if replies is not None:
             async with aclosing(replies):
                 await follow(run, replies, self._visit.watcher)
-        elif self._journal.fold and not (self._aside and run.follower):
+        elif self._journal.fold and self._journal.state not in TERMINAL and not (self._aside and run.follower):
             await follow(run)

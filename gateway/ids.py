@@ -5,13 +5,19 @@ import time
 import uuid
 
 _NAMESPACE = uuid.UUID("6f1c2a54-8a3e-4c7d-9b0e-5d2f7a41c9e3")
+_AT_ONCE = 64
+_endings: list[str] = []  # the random parts of the next ids, drawn with one system call
+os.register_at_fork(after_in_child=_endings.clear)
 
 
 def mint() -> str:
     """A UUID of version 7: time-ordered, so that inserts stay on few index pages, with 72 unguessable bits."""
-    now = f"{time.time_ns() // 1_000_000:012x}"
-    bits = os.urandom(9).hex()
-    return f"{now[:8]}-{now[8:]}-7{bits[:3]}-8{bits[3:6]}-{bits[6:]}"
+    if not _endings:
+        bits = os.urandom(9 * _AT_ONCE).hex()
+        _endings.extend(
+            f"-7{bits[at : at + 3]}-8{bits[at + 3 : at + 6]}-{bits[at + 6 : at + 18]}" for at in range(0, len(bits), 18)
+        )
+    return (time.time_ns() // 1_000_000).to_bytes(6).hex("-", -4) + _endings.pop()
 
 
 def derive(tenant: str, caller: str, context_id: str) -> str:

@@ -7,11 +7,13 @@ No table is joined to a batch. The plan is kept, and one made while `runs` was e
 row. Upserts and lateral lookups leave the planner nothing but the key.
 """
 
+import re
 from collections.abc import Callable
 from datetime import timedelta
 from functools import cache
 from typing import Any
 
+from msgspec.json import decode
 from sqlalchemy import (
     ARRAY,
     CTE,
@@ -51,19 +53,19 @@ from storage.schema import TIME, commands, idempotency_keys, outbox, processes, 
 KEY_LIFETIME = timedelta(hours=24)
 ANSWER_LIFETIME = timedelta(minutes=2)
 _SHARDS = 16
+_ESCAPE = re.compile(r"\\(?:u....|.)")
 
 _TEXT, _BYTES, _FLAG, _SMALL, _INT, _BIG = Text(), LargeBinary(), Boolean(), SmallInteger(), Integer(), BigInteger()
-_NAME = Text()  # a tenant's name or a minted id, in which JSON escapes nothing
 _Columns = dict[str, TypeEngine[Any]]
-_TASK: _Columns = {"tenant": _NAME, "task_id": _NAME}
-_OWNER = {"tenant": _NAME, "caller": _TEXT}
+_TASK: _Columns = {"tenant": _TEXT, "task_id": _TEXT}
+_OWNER = {"tenant": _TEXT, "caller": _TEXT}
 _RUN: _Columns = {
     **_TASK,
     "caller": _TEXT,
     "context_id": _TEXT,
     "epoch": _BIG,
     "fingerprint": _BYTES,
-    "turn_id": _NAME,
+    "turn_id": _TEXT,
     "turn": _BYTES,
     "keyed": _FLAG,
     "stage": _SMALL,
@@ -71,15 +73,15 @@ _RUN: _Columns = {
     "canceling": _FLAG,
 }
 _COLUMNS: dict[str, _Columns] = {
-    "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _NAME, "turn_id": _NAME},
+    "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
     "begins": _RUN,
     "claims": {**_TASK, "caller": _TEXT, "context_id": _TEXT},
     "progress": _RUN,
     "ends": _TASK,
     "events": {**_TASK, "seq": _INT, "kind": _SMALL, "payload": _BYTES},
     "tasks": {
-        "tenant": _NAME,
-        "id": _NAME,
+        "tenant": _TEXT,
+        "id": _TEXT,
         "caller": _TEXT,
         "context_id": _TEXT,
         "state": _SMALL,
@@ -98,10 +100,10 @@ _COLUMNS: dict[str, _Columns] = {
         "agent_context_id": _TEXT,
         "replica": _TEXT,
         "minted": _FLAG,
-        "first_task_id": _NAME,
+        "first_task_id": _TEXT,
     },
-    "answers": {"tenant": _NAME, "id": _TEXT, "task_id": _NAME, "caller": _TEXT, "answer": _BYTES, "lasting": _FLAG},
-    "freed": {**_OWNER, "key": _TEXT, "task_id": _NAME},
+    "answers": {"tenant": _TEXT, "id": _TEXT, "task_id": _TEXT, "caller": _TEXT, "answer": _BYTES, "lasting": _FLAG},
+    "freed": {**_OWNER, "key": _TEXT, "task_id": _TEXT},
     "push": {**_TASK, "id": _TEXT, "sealed": _BYTES, "delivered": _INT, "owed": _INT},
     "owed": {**_TASK, "seq": _INT},
 }
@@ -118,14 +120,15 @@ _QUICK_TASK = frozenset({"events", "tasks", "counts", "contexts", "ends"})  # co
 
 
 def _as_literal(values: tuple[Any, ...]) -> str:
-    """asyncpg is slow to encode an array. As JSON, plain values differ from an array literal by two brackets."""
-    return f"{{{encode(values).decode()[1:-1]}}}"
+    """asyncpg is slow to encode an array. JSON differs from an array literal only in its brackets and its escapes."""
+    items = encode(values).decode()[1:-1]
+    if "\\" in items:
+        items = _ESCAPE.sub(lambda escape: "\\" + decode(f'"{escape[0]}"', type=str), items)
+    return f"{{{items}}}"
 
 
 _PARAMETERS: dict[str, list[tuple[str, Callable[[tuple[Any, ...]], Any]]]] = {
-    section: [
-        (f"{section}_{name}", tuple if type_ in (_TEXT, _BYTES) else _as_literal) for name, type_ in columns.items()
-    ]
+    section: [(f"{section}_{name}", tuple if type_ is _BYTES else _as_literal) for name, type_ in columns.items()]
     for section, columns in _COLUMNS.items()
 }
 _EMPTY = {name: form(()) for parameters in _PARAMETERS.values() for name, form in parameters}

@@ -1,4 +1,5 @@
 import asyncio
+import random
 import re
 
 import asyncpg
@@ -37,6 +38,20 @@ async def test_a_database_from_a_newer_gateway_is_refused(database):
     sql(database, f"UPDATE {VERSION_TABLE} SET version_num = '9999'")
     with pytest.raises(MigrationError, match="newer gateway"):
         await migrate(database)
+
+
+async def test_any_text_crosses_in_an_array_unchanged(database):
+    rng = random.Random(1)
+    pieces = ["\\", '"', ",", "{", "}", " ", "\n", "\x1f", "n", "u000a", "NULL", "null", "é", "\U0001f600"]
+    mixed = ["".join(rng.choices(pieces, k=rng.randrange(6))) for _ in range(3000)]
+    connection = await asyncpg.connect(database)
+    try:
+        for values in (), (None, "null", ""), tuple(map(chr, range(1, 0x3000))), tuple(mixed):
+            assert await connection.fetchval("SELECT $1::text::text[]", batch_statement._as_literal(values)) == [
+                *values
+            ]
+    finally:
+        await connection.close()
 
 
 PLANS = [
