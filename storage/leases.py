@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,12 +57,11 @@ class Lease:
         self._on_health = on_health
         self._on_lost = on_lost
         self._on_orphans = on_orphans
-        self._steady_since = 0.0
+        self._steady_since = self._last_beat = -math.inf
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        self._steady_since = time.monotonic()
         await self._beat()
         self._task = asyncio.create_task(self._beat_forever())
 
@@ -109,8 +109,12 @@ class Lease:
         if not self.epoch:
             ((self.epoch,),) = await self._line.fetch(_REGISTER, length=timedelta(seconds=self._seconds))
         self._on_health(True)
-        # After an outage every lease has lapsed. The others get time to come back before they are judged.
-        if lapsed and time.monotonic() - self._steady_since > min(self._seconds / 2, 3):
+        # After an outage or a stall, every lease may have lapsed. The others get time to come back.
+        now = time.monotonic()
+        if now - self._last_beat > self._seconds * 0.75:
+            self._steady_since = now
+        self._last_beat = now
+        if lapsed and now - self._steady_since > min(self._seconds / 2, 3):
             await self._line.fetch(_CONDEMN, mine=self.epoch)
             await self._line.fetch(_BURY)
             self._on_orphans()
