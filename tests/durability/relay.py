@@ -3,7 +3,8 @@
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Self
 from urllib.parse import parse_qs, urlsplit
 
@@ -67,7 +68,7 @@ class _Link(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.server.links.append(self)
-        with socket.socket(socket.AF_UNIX) as postgres, suppress(OSError):
+        with socket.socket(socket.AF_UNIX) as postgres, _hanging_up(postgres):
             postgres.connect(self.server.upstream)
             threading.Thread(target=self._answer, args=[postgres], daemon=True).start()
             while data := self.request.recv(1 << 20):
@@ -78,15 +79,23 @@ class _Link(socketserver.BaseRequestHandler):
                     trap.released.wait(60)
                 if not self.silent:
                     postgres.sendall(data)
-            postgres.shutdown(socket.SHUT_RDWR)
         self.server.links.remove(self)
 
     def _answer(self, postgres: socket.socket) -> None:
-        with suppress(OSError):
+        with _hanging_up(self.request):
             while data := postgres.recv(1 << 20):
                 if self.trap and data.endswith(_READY_FOR_QUERY):
                     self.trap.answered.set()
                     break
                 if not (self.silent or self.trap):
                     self.request.sendall(data)
-            self.request.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def _hanging_up(peer: socket.socket) -> Iterator[None]:
+    """Pass on the other side's end, also when it is a reset: left open, the connection would have gone silent."""
+    with suppress(OSError):
+        try:
+            yield
+        finally:
+            peer.shutdown(socket.SHUT_RDWR)
