@@ -172,6 +172,7 @@ async def test_tasks_wait_out_a_database_restart_and_callers_are_told(http, gate
 
     assert_whole(seen + [each async for each in events], numbers(5))
     assert_whole(seen_elsewhere + [each async for each in elsewhere], numbers(5))
+    await eventually(lambda: is_ready(http, gateways[0]))  # commits resume up to a heartbeat sooner
     assert state(await a.send("echo")) == "completed"
     runs = agent.runs()
     assert (runs[message_id], runs.get(f"refused-{crash}", 0)) == (1, 0)
