@@ -125,7 +125,7 @@ def _redirection(method: str, url: URL, response: Response) -> URL | None:
     try:
         moved = url.join(URL(response.headers["Location"], encoded=True))
         if same_origin(moved, url):
-            return moved.with_user(url.user).with_password(url.password) if url.user else moved
+            return moved.with_user(url.user).with_password(url.password)
     except (KeyError, ValueError):
         pass
     return None

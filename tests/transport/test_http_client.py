@@ -95,6 +95,15 @@ async def test_credentials_in_a_url_go_with_that_url_alone(client, serving):
     assert b"Authorization" not in server.requests[1]
 
 
+@pytest.mark.parametrize("user", [None, "user"])
+async def test_a_redirect_keeps_the_credentials_and_adds_none(client, serving, user):
+    server = await serving()
+    moved = f"http://other:x@127.0.0.1:{server.url.port}/c%2Fd".encode()
+    server.replies = [b"HTTP/1.1 307 Moved\r\nLocation: %b\r\nContent-Length: 0\r\n\r\n" % moved, OK]
+    assert await ask(client, server.url.with_user(user)) == (200, b"ok")
+    assert server.requests[1] == server.requests[0].replace(b"/a%2Fb?c=d", b"/c%2Fd")
+
+
 async def test_a_header_cannot_start_another(client, serving):
     server = await serving(OK)
     with pytest.raises(ValueError, match="header injection"):
