@@ -10,6 +10,7 @@ from gateway.model import StreamResponse
 from gateway.operations import Operation
 
 CONNECT_TIMEOUT = 3.0
+NO_CONNECTION = f"No connection was made within {CONNECT_TIMEOUT:g} s"
 LINGER = 1.0  # how long a stream that is no longer wanted may take to end by itself before it is cut
 
 

@@ -8,7 +8,7 @@ from functools import cache
 
 from yarl import URL
 
-from bindings.link import CONNECT_TIMEOUT
+from bindings.link import CONNECT_TIMEOUT, NO_CONNECTION
 from gateway.backoff import Backoff
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Health:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 _, writer = await asyncio.open_connection(self._url.raw_host, self._url.port, ssl=tls)
         except (OSError, UnicodeError) as error:
-            self._note(str(error) or f"No connection was made within {CONNECT_TIMEOUT:g} s")
+            self._note(str(error) or NO_CONNECTION)
             return False
         writer.close()
         self._note("")

@@ -16,7 +16,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from bindings.http.response import CUT, Response, broken_off, drop
-from bindings.link import CONNECT_TIMEOUT, BusyError
+from bindings.link import CONNECT_TIMEOUT, NO_CONNECTION, BusyError
 from gateway.errors import BrokenOffError, UnreachableError
 
 # A request on a connection that the server is just closing has an unknown outcome, so we close first.
@@ -108,7 +108,7 @@ class HttpClient:
                 origin = self._origins[key] = aiohttp.ClientRequest("GET", url, headers=_HEADERS)
             return await pool.connect(origin, [], _TIMEOUT), origin.headers.copy()
         except TimeoutError:
-            raise UnreachableError(f"No connection was made within {CONNECT_TIMEOUT:g} s") from None
+            raise UnreachableError(NO_CONNECTION) from None
         except (aiohttp.ClientError, OSError) as error:
             raise UnreachableError(str(error)) from None
 

@@ -59,7 +59,7 @@ class Response(HeadersMixin):
 
     def let_go(self) -> None:
         """Stop reading. The connection can be used again if the body ends, so give it a moment to."""
-        if not self._body.is_eof():
+        if not self.complete:
             timer = asyncio.get_running_loop().call_later(LINGER, self.close)
             self._body.on_eof(timer.cancel)
 
