@@ -9,9 +9,9 @@ from bindings.codec.normaliser import Normaliser
 from bindings.json_text import check_json
 from bindings.v03 import cards as legacy
 from bindings.v03.cards import Json
-from gateway.errors import A2AError, Reason
-from gateway.events import encode
-from gateway.model import AgentCard, AgentInterface
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import encode
+from gateway.protocol.model import AgentCard, AgentInterface
 
 RequirementsShape = Literal["proto", "arrays", "omit"]
 """How `securityRequirements` is published. Go's SDK reads only `arrays`, and Java's only `proto`."""

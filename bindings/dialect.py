@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from gateway.events import Event
-from gateway.model import StreamResponse
-from gateway.operations import Operation
+from gateway.protocol.events import Event
+from gateway.protocol.model import StreamResponse
+from gateway.protocol.operations import Operation
 
 
 class Dialect(Protocol):

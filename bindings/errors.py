@@ -4,7 +4,7 @@ import logging
 import math
 from typing import Any, NamedTuple
 
-from gateway.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Reason
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 from itertools import accumulate
 
-from gateway.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Reason
 
 _OPEN, _CLOSE = b"\x01", b"\xff"  # +1 and -1 as signed bytes
 _STEPS = bytes.maketrans(b"[{]}", _OPEN * 2 + _CLOSE * 2)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from bindings.errors import clipped
 from bindings.v03 import conventions as v03
-from gateway.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Reason
 
 CURRENT = "1.0"
 VERSIONS = (CURRENT, v03.VERSION)

@@ -1,7 +1,7 @@
 """What is posted to a webhook."""
 
 from bindings.dialects import dialects
-from gateway.events import Event
+from gateway.protocol.events import Event
 
 
 def encode_push(event: Event, version: str) -> bytes:

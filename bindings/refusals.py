@@ -6,9 +6,9 @@ An error is known by its `ErrorInfo` reason, then its code, then a name at the s
 from typing import Any
 
 from bindings.errors import BAD_REQUEST, BY_CODE, BY_NAME, ERROR_INFO
-from bindings.link import MisdirectedError
-from gateway.errors import A2AError, Reason
-from gateway.operations import Operation
+from bindings.transport import MisdirectedError
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.operations import Operation
 
 _BY_HTTP_STATUS = {
     400: Reason.INVALID_PARAMS,

@@ -11,10 +11,11 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from service import cli, commands
+from service.cli import commands
+from service.cli import main as cli
 from service.config.addresses import Address
 from service.errors import StartError
-from service.listeners import claim
+from service.process.listeners import claim
 from storage.embedded import tethered
 
 AGENTS = {"stock": "examples.stock_checker", "hotel": "examples.hotel_booker"}

@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from gateway.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Reason
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ class Backoff:
         await asyncio.sleep(self.pause())
 
 
-async def patiently(read: Callable[[], Awaitable[T]]) -> T:
+async def retry_while_unavailable(read: Callable[[], Awaitable[T]]) -> T:
     """Read from the store, waiting out any outage."""
     backoff = Backoff(0.05, 0.5)
     while True:

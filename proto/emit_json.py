@@ -52,7 +52,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from gateway.model import ABSENT
+from gateway.protocol.model import ABSENT
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
@@ -79,8 +79,8 @@ def spellings(schema: Schema) -> Iterator[str]:
 
 from bindings.codec import leaves
 from bindings.codec.generated import loose
-from gateway import model
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.model import ABSENT
 
 class Spellings:'''
     for name, fields in schema.messages.items():
@@ -97,7 +97,7 @@ from datetime import UTC
 from typing import Any
 
 from bindings.codec.leaves import is_object
-from gateway import model
+from gateway.protocol import model
 '''
     roots = [kind.name for method in schema.methods for kind in (method.input_type, method.output_type)]
     roots = [name for name in dict.fromkeys(roots) if name not in ("Empty", "AgentCard")]

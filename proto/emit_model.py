@@ -45,7 +45,7 @@ from enum import StrEnum
 
 from msgspec import Raw, Struct, field
 
-from gateway.model import ABSENT
+from gateway.protocol.model import ABSENT
 
 class Model(Struct, omit_defaults=True, rename="camel", gc=False):
     pass
@@ -74,7 +74,7 @@ from enum import Enum
 from types import NoneType
 from typing import Any, Self
 
-from gateway import model
+from gateway.protocol import model
 
 class Operation(Enum):
     _value_: str

@@ -14,8 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 from bindings.codec import values, wire
-from gateway import model
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.model import ABSENT
 '''
     for name, fields in schema.messages.items():
         yield f"def {snake(name)}(m: Any) -> model.{name}:"

@@ -9,8 +9,8 @@ PREAMBLE = '''"""What a request must satisfy beyond its types."""
 from collections.abc import Callable
 from typing import Any
 
-from gateway import model
-from gateway.errors import invalid
+from gateway.protocol import model
+from gateway.protocol.errors import invalid
 
 MAX_ID_BYTES = 512
 MAX_ITEMS = 10_000

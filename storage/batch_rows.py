@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from gateway.events import encode
-from gateway.store import Write
-from gateway.turns import Stage
+from gateway.ports.store import RunAction, Write
+from gateway.protocol.commands import Stage
+from gateway.protocol.events import encode
 from storage.event_rows import pack
 from storage.states import NUMBERS
 
@@ -33,9 +33,9 @@ def rows_of(writes: Sequence[Write]) -> Rows:
                 for record, first in {record.id: (record, first) for record, first in write.push}.values():
                     rows["push"].append((tenant, task_id, record.id, record.sealed, first - 1, events[-1].seq))
         if task := write.task:
-            known_as = task.link.task_id or None
+            known_as = task.agent_ref.task_id or None
             head = tenant, task_id, write.caller, write.context_id, NUMBERS[task.state], task.updated_at, known_as
-            rows["tasks"].append((*head, encode(task.link), *(task.snapshot or _NO_SNAPSHOT)))
+            rows["tasks"].append((*head, encode(task.agent_ref), *(task.snapshot or _NO_SNAPSHOT)))
         if context := write.context:
             first_task_id = task_id if context.agent_context_id is None else None
             contexts[tenant, write.caller, write.context_id] = (*context, first_task_id)
@@ -54,20 +54,20 @@ def rows_of(writes: Sequence[Write]) -> Rows:
 
 
 def _add_run(rows: Rows, write: Write) -> None:
-    key, progress = write.key, write.progress
-    if write.claim:
+    key, action, progress = write.key, write.action, write.progress
+    if action is RunAction.CLAIM:
         rows["claims"].append((*key, write.caller, write.context_id))
-    elif write.end:
+    elif action is RunAction.END:
         rows["ends"].append(key)
     elif progress:
         turn, fingerprint = progress.turn, None
-        if turn and turn.joinable and turn.id == key[1] and progress.stage is not Stage.OVER:
+        if turn and turn.joinable and turn.id == key.task_id and progress.stage is not Stage.OVER:
             fingerprint = turn.digest
         recorded: tuple[str | None, bytes | None, bool] = (None, None, False)  # leaves the stored turn as it is
-        if turn and (write.begin or write.new_turn):
+        if turn and (action is RunAction.BEGIN or action is RunAction.RECORD_TURN):
             recorded = turn.id, encode(turn), bool(turn.key)
             if turn.key:
-                rows["keys"].append((key[0], write.caller, turn.key, turn.digest, key[1], turn.id))
-        owner = write.caller, write.context_id, None if write.release else write.epoch, fingerprint
-        row = (*key, *owner, *recorded, progress.stage, progress.opened, progress.canceling)
-        rows["begins" if write.begin else "progress"].append(row)
+                rows["keys"].append((key.tenant, write.caller, turn.key, turn.digest, key.task_id, turn.id))
+        owner = write.caller, write.context_id, None if action is RunAction.RELEASE else write.epoch, fingerprint
+        row = (*key, *owner, *recorded, progress.stage, progress.acknowledged, progress.canceling)
+        rows["begins" if action is RunAction.BEGIN else "progress"].append(row)

@@ -42,8 +42,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.types import TypeEngine
 
-from gateway.events import encode
-from gateway.turns import Stage
+from gateway.protocol.commands import Stage
+from gateway.protocol.events import encode
 from storage import schema
 from storage.batch_rows import Rows
 from storage.lookups import delete_each

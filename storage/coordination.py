@@ -23,9 +23,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import insert
 
-from gateway.events import encode
-from gateway.store import Context, Key, Progress, Receipt, Whereabouts
-from gateway.turns import Answer, Command, Stage, Turn
+from gateway.ports.store import CommandStatus, IdempotencyRecord
+from gateway.protocol.commands import Answer, Command, Stage, Turn
+from gateway.protocol.events import encode
+from gateway.protocol.records import Context, Key, Progress
 from storage.batch_statement import ANSWER_LIFETIME
 from storage.hints import Hints
 from storage.leases import Lease
@@ -74,7 +75,7 @@ _ORPHANS = Query(
 )
 _IN_FLIGHT = Query(select(runs.c.task_id).where(runs.c.tenant == _TENANT, runs.c.fingerprint == bindparam("digest")))
 
-_RECEIPT = Query(select(*idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
+_KEY_RECORD = Query(select(*idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
 _FORGET = Query(delete(idempotency_keys).where(_THE_KEY, idempotency_keys.c.turn_id == bindparam("of_turn")))
 
 _recorded = exists().where(_THE_RUN, runs.c.turn_id == _ID)
@@ -92,7 +93,7 @@ _TAKE = Query(
     .values(taken_by=_EPOCH)
     .returning(commands.c.tenant, commands.c.task_id, commands.c.command)
 )
-_WHEREABOUTS = Query(
+_COMMAND_STATUS = Query(
     select(
         select(commands.c.answer).where(_THE_COMMAND).scalar_subquery(),
         exists().where(tasks.c.tenant == _TENANT, tasks.c.id == _TASK),
@@ -125,32 +126,37 @@ class Coordination:
 
     async def lead_context(self, key: Key, caller: str, context_id: str) -> Context | None:
         if row := await self.pool.fetchrow(
-            _LEAD, in_tenant=key[0], of_task=key[1], of_caller=caller, with_id=context_id
+            _LEAD, in_tenant=key.tenant, of_task=key.task_id, of_caller=caller, with_id=context_id
         ):
             return Context(*row)
-        context = await self.context(key[0], caller, context_id)
+        context = await self.context(key.tenant, caller, context_id)
         return context if context and context.agent_context_id is not None else None
 
     async def progress(self, key: Key) -> Progress:
-        row = await self.pool.fetchrow(_PROGRESS, in_tenant=key[0], of_task=key[1])
+        row = await self.pool.fetchrow(_PROGRESS, in_tenant=key.tenant, of_task=key.task_id)
         return Progress(row[0] and _decode_turn(row[0]), Stage(row[1]), row[2], row[3]) if row else Progress()
 
     async def orphans(self, tenants: Sequence[str]) -> list[tuple[Key, str, str]]:
-        return [((row[0], row[1]), row[2], row[3]) for row in await self.pool.fetch(_ORPHANS, tenants=tenants)]
+        return [(Key(row[0], row[1]), row[2], row[3]) for row in await self.pool.fetch(_ORPHANS, tenants=tenants)]
 
     async def in_flight(self, tenant: str, digest: bytes) -> str | None:
         row = await self.pool.fetchrow(_IN_FLIGHT, in_tenant=tenant, digest=digest)
         return row[0] if row else None
 
-    async def receipt(self, tenant: str, caller: str, key: str) -> Receipt | None:
-        row = await self.pool.fetchrow(_RECEIPT, in_tenant=tenant, of_caller=caller, with_id=key)
-        return Receipt(*row) if row else None
+    async def idempotency_record(self, tenant: str, caller: str, key: str) -> IdempotencyRecord | None:
+        row = await self.pool.fetchrow(_KEY_RECORD, in_tenant=tenant, of_caller=caller, with_id=key)
+        return IdempotencyRecord(*row) if row else None
 
-    async def forget_receipt(self, tenant: str, caller: str, key: str, turn_id: str) -> None:
+    async def forget_idempotency_record(self, tenant: str, caller: str, key: str, turn_id: str) -> None:
         await self.pool.execute(_FORGET, in_tenant=tenant, of_caller=caller, with_id=key, of_turn=turn_id)
 
     async def post(self, key: Key, command: Command) -> None:
-        address = {"in_tenant": key[0], "of_task": key[1], "of_caller": command.origin.caller, "with_id": command.id}
+        address = {
+            "in_tenant": key.tenant,
+            "of_task": key.task_id,
+            "of_caller": command.origin.caller,
+            "with_id": command.id,
+        }
         await self.pool.execute(_POST, **address, payload=encode(command))
         self._hints.hint([key])
 
@@ -159,12 +165,12 @@ class Coordination:
 
     async def take_commands(self) -> list[tuple[Key, Command]]:
         rows = await self.pool.fetch(_TAKE, mine=self._lease.epoch)
-        return [((tenant, task_id), _decode_command(command)) for tenant, task_id, command in rows]
+        return [(Key(tenant, task_id), _decode_command(command)) for tenant, task_id, command in rows]
 
-    async def whereabouts(self, key: Key, command_id: str) -> Whereabouts:
-        (row,) = await self.pool.fetch(_WHEREABOUTS, in_tenant=key[0], of_task=key[1], with_id=command_id)
+    async def command_status(self, key: Key, command_id: str) -> CommandStatus:
+        (row,) = await self.pool.fetch(_COMMAND_STATUS, in_tenant=key.tenant, of_task=key.task_id, with_id=command_id)
         answer, *facts = row
-        return Whereabouts(answer and _decode_answer(answer), *facts)
+        return CommandStatus(answer and _decode_answer(answer), *facts)
 
     async def sweep(self) -> None:
         """Delete expired idempotency keys and answers."""

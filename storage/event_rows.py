@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from gateway.events import Event
-from gateway.store import Key
+from gateway.protocol.events import Event
+from gateway.protocol.records import Key
 
 _SEPARATOR = b"\x1e"  # never part of JSON
 _ROW_BYTES = 1 << 16  # a reader who wants one event gets its whole row

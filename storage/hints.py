@@ -9,9 +9,10 @@ from contextlib import suppress
 from sqlalchemy import ARRAY, Text, bindparam, func, select
 
 from gateway.backoff import Backoff, wait_for
-from gateway.errors import A2AError
-from gateway.store import Key
-from storage.pool import Connection, Pool, Query, connect, is_pooled
+from gateway.loops import start_core_loop
+from gateway.protocol.errors import A2AError
+from gateway.protocol.records import Key
+from storage.pool import Pool, Query, RawConnection, connect, is_pooled
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class Hints:
         self._sender = secrets.token_hex(8)
         self._words: set[str] = set()
         self._wake = asyncio.Event()
-        self._tasks = [asyncio.create_task(self._listen(direct_dsn)), asyncio.create_task(self._send_forever())]
+        self._tasks = [start_core_loop(self._listen(direct_dsn)), start_core_loop(self._send_forever())]
 
     def hint(self, keys: Iterable[Key] | None) -> None:
         """Tell the others to look at these tasks; with None, at everything."""
@@ -84,11 +85,11 @@ class Hints:
     def _receive(self, _connection: object, _pid: int, _channel: str, payload: object) -> None:
         sender, *words = str(payload).split(" ")
         if sender != self._sender:
-            keys = [(tenant, task_id) for tenant, _, task_id in (word.partition("/") for word in words)]
+            keys = [Key(tenant, task_id) for tenant, _, task_id in (word.partition("/") for word in words)]
             self._on_hint(None if _EVERYTHING in words else keys)
 
 
-async def _until_dead(connection: Connection) -> None:
+async def _until_dead(connection: RawConnection) -> None:
     """A listener sends nothing, so it has to ask in order to notice a connection that has gone silent."""
     closed = asyncio.Event()
     connection.add_termination_listener(lambda _: closed.set())

@@ -11,7 +11,8 @@ from datetime import timedelta
 from sqlalchemy import Interval, bindparam, delete, func, insert, null, select, update
 
 from gateway.backoff import wait_for
-from storage.pool import OUTAGES, Line, Query
+from gateway.loops import start_core_loop
+from storage.pool import OUTAGES, Connection, Query
 from storage.schema import processes, runs
 
 log = logging.getLogger(__name__)
@@ -52,7 +53,7 @@ class Lease:
     ) -> None:
         self.epoch = 0  # none is held
         self.alone = True
-        self._line = Line(dsn, _TIMEOUT)
+        self._connection = Connection(dsn, _TIMEOUT)
         self._seconds = seconds
         self._on_health = on_health
         self._on_lost = on_lost
@@ -63,7 +64,7 @@ class Lease:
 
     async def start(self) -> None:
         await self._beat()
-        self._task = asyncio.create_task(self._beat_forever())
+        self._task = start_core_loop(self._beat_forever())
 
     def lose(self, epoch: int) -> None:
         if epoch == self.epoch:
@@ -80,9 +81,9 @@ class Lease:
             with suppress(asyncio.CancelledError):
                 await self._task
         with suppress(*OUTAGES):
-            await self._line.fetch(_RESIGN, mine=self.epoch)
-            await self._line.fetch(_BURY)
-        self._line.close()
+            await self._connection.fetch(_RESIGN, mine=self.epoch)
+            await self._connection.fetch(_BURY)
+        self._connection.close()
 
     async def _beat_forever(self) -> None:
         failures = 0
@@ -102,12 +103,12 @@ class Lease:
 
     async def _beat(self) -> None:
         epoch = self.epoch
-        ((held, alive, lapsed),) = await self._line.fetch(_BEAT, mine=epoch)
+        ((held, alive, lapsed),) = await self._connection.fetch(_BEAT, mine=epoch)
         self.alone = not alive
         if epoch and not held:
             self.lose(epoch)
         if not self.epoch:
-            ((self.epoch,),) = await self._line.fetch(_REGISTER, length=timedelta(seconds=self._seconds))
+            ((self.epoch,),) = await self._connection.fetch(_REGISTER, length=timedelta(seconds=self._seconds))
         self._on_health(True)
         # After an outage or a stall, every lease may have lapsed. The others get time to come back.
         now = time.monotonic()
@@ -115,6 +116,6 @@ class Lease:
             self._steady_since = now
         self._last_beat = now
         if lapsed and now - self._steady_since > min(self._seconds / 2, 3):
-            await self._line.fetch(_CONDEMN, mine=self.epoch)
-            await self._line.fetch(_BURY)
+            await self._connection.fetch(_CONDEMN, mine=self.epoch)
+            await self._connection.fetch(_BURY)
             self._on_orphans()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from asyncpg import Record
 from sqlalchemy import ARRAY, Integer, Select, Subquery, Text, any_, bindparam, func, select, true, tuple_
 
-from gateway.model import TaskState
+from gateway.protocol.model import TaskState
 from storage.pool import Pool, Query
 from storage.reads import narrowing
 from storage.schema import TIME, events, task_counts, tasks

@@ -10,11 +10,11 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.asyncpg import dialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from gateway.errors import database_away
+from gateway.protocol.errors import database_away
 
 log = logging.getLogger(__name__)
 
-Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+RawConnection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 
 CONNECT_TIMEOUT = 3
 QUERY_TIMEOUT = 30
@@ -70,11 +70,11 @@ class Query:
         return sql, *[params[name] if name in params else constants[name] for name in names]
 
 
-async def connect(dsn: str) -> Connection:
+async def connect(dsn: str) -> RawConnection:
     """Through a pooler each statement may meet another session, so nothing is prepared or set for later ones."""
     pooled = is_pooled(dsn)
     # There is one batch statement for each mix of writes, and some are long.
-    connection: Connection = await asyncpg.connect(
+    connection: RawConnection = await asyncpg.connect(
         dsn,
         timeout=CONNECT_TIMEOUT,
         statement_cache_size=0 if pooled else 200,
@@ -104,13 +104,13 @@ def is_pooled(dsn: str) -> bool:
     return dsn in _pooled
 
 
-class Line:
+class Connection:
     """One connection for one loop of work, dropped on any failure and made anew on the next use."""
 
     def __init__(self, dsn: str, timeout: float = QUERY_TIMEOUT) -> None:
         self._dsn = dsn
         self._timeout = timeout
-        self._connection: Connection | None = None
+        self._connection: RawConnection | None = None
 
     async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
         connection = self._connection
@@ -137,24 +137,24 @@ class Pool:
 
     def __init__(self, dsn: str, size: int = 8) -> None:
         self.healthy = True  # kept by the heartbeat, so that no request has to wait for a timeout to find out
-        self._lines = [Line(dsn) for _ in range(size)]
-        self._idle = list(self._lines)
+        self._connections = [Connection(dsn) for _ in range(size)]
+        self._idle = list(self._connections)
         self._turns = asyncio.Semaphore(size)
 
     async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
         async with self._turns:
             if not self.healthy:
                 raise database_away()
-            line = self._idle.pop()
+            connection = self._idle.pop()
             try:
-                return await line.fetch(query, **params)
+                return await connection.fetch(query, **params)
             except Exception as error:
                 if not is_outage(error):
                     raise
                 log.warning("A query failed: %r", error)
                 raise database_away() from error
             finally:
-                self._idle.append(line)
+                self._idle.append(connection)
 
     async def fetchrow(self, query: Query, /, **params: Any) -> asyncpg.Record | None:
         rows = await self.fetch(query, **params)
@@ -165,5 +165,5 @@ class Pool:
 
     def close(self) -> None:
         """Drop every connection, which also fails the queries that hang on them. The pool stays usable."""
-        for line in self._lines:
-            line.close()
+        for connection in self._connections:
+            connection.close()

@@ -5,8 +5,10 @@ import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from gateway.errors import A2AError
-from gateway.store import Key, Listener, Write
+from gateway.loops import start_core_loop
+from gateway.ports.store import Listener, RunAction, Write
+from gateway.protocol.errors import A2AError
+from gateway.protocol.records import Key
 from storage.coordination import Coordination
 from storage.hints import Hints
 from storage.leases import Lease
@@ -32,7 +34,7 @@ class PostgresStore(TaskReads, Coordination):
         self._lease = Lease(dsn, lease, self._on_health, self._on_lease_lost, self._on_orphans)
         self._writer = Writer(dsn, self._lease, self._on_commit)
         self._hints = Hints(direct_dsn, self.pool, self._on_hint)
-        self._sweeper = asyncio.create_task(self._sweep_forever())
+        self._sweeper = start_core_loop(self._sweep_forever())
 
     @classmethod
     async def open(
@@ -79,7 +81,7 @@ class PostgresStore(TaskReads, Coordination):
     def _on_commit(self, writes: list[Write], pushed: bool, seconds: float) -> None:
         if not self._lease.alone:
             self._hints.hint(write.key for write in writes if write.events or write.answers)
-            if any(write.release for write in writes):
+            if any(write.action is RunAction.RELEASE for write in writes):
                 self._hints.hint(None)
         if pushed and self.on_outbox:
             self.on_outbox()

@@ -35,10 +35,10 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import Insert, insert
 from sqlalchemy.types import TypeEngine
 
-from gateway.calls import PushRecord
-from gateway.lifecycle import TERMINAL
-from gateway.outbox import Claim, Failure
-from gateway.store import Key
+from gateway.ports.outbox import Claim, Failure
+from gateway.protocol.commands import PushRecord
+from gateway.protocol.lifecycle import TERMINAL
+from gateway.protocol.records import Key
 from storage.lookups import delete_each, lacks, lookup
 from storage.pool import Pool, Query
 from storage.reads import LAST_SEQ
@@ -133,8 +133,8 @@ _CLAIM = _claim()
 _Columns = dict[str, tuple[TypeEngine[Any], Callable[[Claim], object]]]
 
 _CLAIM_COLUMNS: _Columns = {
-    "tenant": (Text(), lambda claim: claim.key[0]),
-    "task_id": (Text(), lambda claim: claim.key[1]),
+    "tenant": (Text(), lambda claim: claim.key.tenant),
+    "task_id": (Text(), lambda claim: claim.key.task_id),
     "config_id": (Text(), lambda claim: claim.config_id),
     "until": (TIME, lambda claim: claim.until),
     "reached": (Integer(), lambda claim: claim.delivered),
@@ -210,19 +210,19 @@ class PushStore:
         self._pool = pool
 
     async def records(self, key: Key, caller: str) -> list[PushRecord] | None:
-        rows = await self._pool.fetch(_RECORDS, in_tenant=key[0], in_task=key[1], caller=caller)
+        rows = await self._pool.fetch(_RECORDS, in_tenant=key.tenant, in_task=key.task_id, caller=caller)
         return [PushRecord(*row) for row in rows if row[0] is not None] if rows else None
 
     async def put(self, key: Key, record: PushRecord) -> None:
-        await self._pool.execute(_PUT, in_tenant=key[0], in_task=key[1], in_id=record.id, record=record.sealed)
+        await self._pool.execute(_PUT, in_tenant=key.tenant, in_task=key.task_id, in_id=record.id, record=record.sealed)
         self.on_due()
 
     async def remove(self, key: Key, config_id: str) -> None:
-        await self._pool.execute(_REMOVE, in_tenant=key[0], in_task=key[1], in_id=config_id)
+        await self._pool.execute(_REMOVE, in_tenant=key.tenant, in_task=key.task_id, in_id=config_id)
 
     async def claim(self, limit: int, seconds: float) -> list[Claim]:
         rows = await self._pool.fetch(_CLAIM, limit=limit, hold=timedelta(0, seconds))
-        return [Claim((tenant, task_id), *rest) for tenant, task_id, *rest in rows]
+        return [Claim(Key(tenant, task_id), *rest) for tenant, task_id, *rest in rows]
 
     async def renew(self, claims: Sequence[Claim], seconds: float) -> dict[Claim, datetime | None]:
         changed, held, until = await self._change(_RENEW, claims, hold=timedelta(0, seconds))

@@ -21,9 +21,10 @@ from sqlalchemy import (
     tuple_,
 )
 
-from gateway.events import Event, Kind
-from gateway.model import TaskState
-from gateway.store import Head, Key, Selection, Snapshot, StoredTask
+from gateway.ports.store import Head, Selection
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.model import TaskState
+from gateway.protocol.records import Key, Snapshot, StoredTask
 from storage.event_rows import unpacked
 from storage.lookups import lacks
 from storage.pool import Pool, Query
@@ -163,12 +164,12 @@ class TaskReads:
     pool: Pool
 
     async def head(self, key: Key) -> Head | None:
-        row = await self.pool.fetchrow(_HEAD, tenant=key[0], id=key[1])
+        row = await self.pool.fetchrow(_HEAD, tenant=key.tenant, id=key.task_id)
         return Head(row[0], row[1], STATES[row[2]], row[3]) if row else None
 
     async def task(self, key: Key, caller: str | None = None) -> StoredTask | None:
         query = _TASK if caller is None else _CALLERS_TASK
-        row = await self.pool.fetchrow(query, tenant=key[0], id=key[1], caller=caller)
+        row = await self.pool.fetchrow(query, tenant=key.tenant, id=key.task_id, caller=caller)
         return _stored(row) if row else None
 
     async def tasks(
@@ -190,13 +191,13 @@ class TaskReads:
         found: dict[Key, list[Event]] = {}
         rows = await self.pool.fetch(_EVENTS, tenants=tenants, ids=ids, seqs=list(after.values()))
         for tenant, task_id, *row in rows:
-            seen = after[tenant, task_id]
-            found.setdefault((tenant, task_id), []).extend([event for event in unpacked(*row) if event.seq > seen])
+            seen = after[key := Key(tenant, task_id)]
+            found.setdefault(key, []).extend([event for event in unpacked(*row) if event.seq > seen])
         return found
 
     async def missing(self, keys: Sequence[Key]) -> list[Key]:
         tenants, ids = zip(*keys, strict=True)
-        return [(tenant, task_id) for tenant, task_id in await self.pool.fetch(_MISSING, tenants=tenants, ids=ids)]
+        return [Key(tenant, task_id) for tenant, task_id in await self.pool.fetch(_MISSING, tenants=tenants, ids=ids)]
 
     async def to_agent_ids(self, tenant: str, caller: str, task_ids: Sequence[str]) -> dict[str, str]:
         rows = await self.pool.fetch(_TO_AGENT, tenant=tenant, caller=caller, ids=task_ids)

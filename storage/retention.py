@@ -33,8 +33,8 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import insert
 
-from gateway.errors import A2AError
-from gateway.turns import Stage
+from gateway.protocol.commands import Stage
+from gateway.protocol.errors import A2AError
 from storage.batch_statement import KEY_LIFETIME
 from storage.lookups import delete_each, lacks
 from storage.pool import Pool, Query

@@ -1,6 +1,6 @@
 """Task states as the `tasks.state` column holds them: the protocol's own enum numbers."""
 
-from gateway.model import TaskState
+from gateway.protocol.model import TaskState
 
 STATES = {
     1: TaskState.SUBMITTED,

@@ -8,11 +8,13 @@ from collections.abc import Callable, Container
 from sqlalchemy import bindparam, select
 
 from gateway.backoff import Backoff
-from gateway.store import Key, Write
+from gateway.loops import start_core_loop
+from gateway.ports.store import RunAction, Write
+from gateway.protocol.records import Key
 from storage.batch_rows import rows_of
 from storage.batch_statement import BAR, statement
 from storage.leases import Lease
-from storage.pool import Line, Query, is_outage
+from storage.pool import Connection, Query, is_outage
 from storage.schema import processes, runs
 
 log = logging.getLogger(__name__)
@@ -34,7 +36,7 @@ class _FencedError(Exception):
 
 class Writer:
     def __init__(self, dsn: str, lease: Lease, on_commit: Callable[[list[Write], bool, float], None]) -> None:
-        self._line = Line(dsn, _TIMEOUT)
+        self._connection = Connection(dsn, _TIMEOUT)
         self._lease = lease
         self._on_commit = on_commit  # with whether the outbox has new work, and the time taken
         self._queue: list[Write] = []
@@ -42,7 +44,7 @@ class Writer:
         self._number = 0
         self._wake = asyncio.Event()
         self._idle = asyncio.Event()
-        self._task = asyncio.create_task(self._write_forever())
+        self._task = start_core_loop(self._write_forever())
 
     def submit(self, write: Write) -> None:
         self._queue.append(write)
@@ -57,11 +59,11 @@ class Writer:
 
     def interrupt(self) -> None:
         """Give up on a connection that has gone silent. Its batch is looked into and sent again if need be."""
-        self._line.close()
+        self._connection.close()
 
     def close(self) -> None:
         self._task.cancel()
-        self._line.close()
+        self._connection.close()
 
     async def _write_forever(self) -> None:
         alone = True
@@ -83,7 +85,7 @@ class Writer:
         while quiet < _QUIET_TURNS and len(self._queue) < _WORTHWHILE and time.monotonic() < deadline:
             before = len(self._queue)
             # While writes come one at a time, only its own run could add to this one. One that begins or ends cannot.
-            if alone and before == 1 and (self._queue[0].begin or self._queue[0].end):
+            if alone and before == 1 and self._queue[0].action in (RunAction.BEGIN, RunAction.END):
                 return
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._queue) == before else 0
@@ -121,7 +123,7 @@ class Writer:
                 writes[0].on_done(writes[0], error)
         else:
             for write in writes:
-                write.granted = write.key[1] in granted
+                write.granted = write.key.task_id in granted
                 if write.on_done:
                     write.on_done(write, None)
             self._on_commit(writes, pushed, time.monotonic() - began)
@@ -135,7 +137,7 @@ class Writer:
                 if in_doubt and await self._did_commit(epoch):
                     return await self._granted(writes), True
                 self._number += 2
-                (row,) = await self._line.fetch(query, my_epoch=epoch, this_batch=self._number, **params)
+                (row,) = await self._connection.fetch(query, my_epoch=epoch, this_batch=self._number, **params)
             except Exception as error:
                 if not is_outage(error):
                     raise
@@ -153,19 +155,19 @@ class Writer:
         """Settle whether the last statement committed. If it is still on its way somewhere, it no longer can."""
         # Batches take the even numbers and bars the odd, so the row tells them apart even if this reply is lost too.
         while True:
-            found = await self._line.fetch(_LAST_BATCH, epoch=epoch)
+            found = await self._connection.fetch(_LAST_BATCH, epoch=epoch)
             if not found:
                 raise _FencedError
             if found[0][0] >= self._number:
                 return bool(found[0][0] == self._number)
-            if await self._line.fetch(BAR, my_epoch=epoch, this_batch=self._number + 1, seen=found[0][0]):
+            if await self._connection.fetch(BAR, my_epoch=epoch, this_batch=self._number + 1, seen=found[0][0]):
                 return False
 
     async def _granted(self, writes: list[Write]) -> set[str]:
-        owned = dict(map(tuple, await self._line.fetch(_OWNED, epoch=writes[0].epoch)))
+        owned = dict(map(tuple, await self._connection.fetch(_OWNED, epoch=writes[0].epoch)))
         granted = set()
         for write in writes:
-            task_id, turn = write.key[1], write.progress and write.progress.turn
+            task_id, turn = write.key.task_id, write.progress and write.progress.turn
             if task_id in owned and (not turn or owned[task_id] == turn.id):
                 granted.add(task_id)
         return granted

@@ -15,11 +15,11 @@ from bindings.http.response import Response
 from bindings.limits import WireLimits
 from bindings.refusals import reason_of_status, refusal
 from bindings.remote.dialer import Dialer
+from bindings.remote.endpoint import EndpointStatus
 from bindings.remote.hooks import Hooks
-from bindings.remote.replica import ReplicaStatus
-from gateway.agents import Errand, Replies
-from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
-from gateway.model import (
+from gateway.ports.agent import AgentCallContext, Replies
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.model import (
     Artifact,
     Message,
     Part,
@@ -32,7 +32,7 @@ from gateway.model import (
     TaskStatus,
     TaskStatusUpdateEvent,
 )
-from gateway.operations import Operation
+from gateway.protocol.operations import Operation
 
 _PROMPT = 0.05  # seconds within which a reply is committed together with the task's start
 _MAX_ERROR_BYTES = 1 << 16
@@ -65,7 +65,7 @@ class Bridge(ABC):
         self._busy = 0
 
     @abstractmethod
-    async def _post_for(self, errand: Errand, message: Message) -> Post:
+    async def _post_for(self, call: AgentCallContext, message: Message) -> Post:
         """Raises `A2AError` for a message that the service cannot take."""
 
     @abstractmethod
@@ -79,31 +79,31 @@ class Bridge(ABC):
         self._health.close()
         await self._dialer.close()
 
-    def status(self) -> list[ReplicaStatus]:
+    def status(self) -> list[EndpointStatus]:
         health = self._health
-        return [ReplicaStatus(health.address, not health.problem, self._protocol, "", health.problem, self._busy)]
+        return [EndpointStatus(health.address, not health.problem, self._protocol, "", health.problem, self._busy)]
 
-    async def probe(self) -> list[ReplicaStatus]:
+    async def probe(self) -> list[EndpointStatus]:
         await self._health.probe()
         return self.status()
 
     def choose(self) -> str:
         return ""
 
-    def is_up(self, replica: str) -> bool:
+    def is_up(self, endpoint: str) -> bool:
         return not self._health.problem
 
-    async def reach(self, replica: str) -> None:
+    async def reach(self, endpoint: str) -> None:
         if self._health.problem and not await self._health.probe():
             raise UnreachableError(self._health.problem)
 
-    async def send(self, errand: Errand, request: SendMessageRequest, *, stream: bool) -> Replies:
-        post = await self._post_for(errand, request.message)
+    async def send(self, call: AgentCallContext, request: SendMessageRequest, *, stream: bool) -> Replies:
+        post = await self._post_for(call, request.message)
         # Once the context has a name, later messages carry it. So one without a name has no earlier turns to look up.
-        context_id = request.message.context_id or errand.context_id
+        context_id = request.message.context_id or call.context_id
         opening = [StreamResponse(task=Task(id="", context_id=context_id, status=TaskStatus(state=TaskState.WORKING)))]
         headers: dict[str, str] = {}
-        asking = asyncio.create_task(self._ask(errand, post, headers))
+        asking = asyncio.create_task(self._ask(call, post, headers))
         self._busy += 1
         done = False
         try:
@@ -132,12 +132,12 @@ class Bridge(ABC):
                 # A closed connection is the only way to tell the service to stop. One whose work is done can be reused.
                 (Response.let_go if done else Response.close)(asking.result())
 
-    async def _ask(self, errand: Errand, post: Post, headers: dict[str, str]) -> Response:
+    async def _ask(self, call: AgentCallContext, post: Post, headers: dict[str, str]) -> Response:
         """Fills `headers` with the ones that may hold secrets, to be scrubbed from any error."""
         dialer, began = self._dialer, time.perf_counter()
 
         async def attempt() -> Response:
-            headers.update(await dialer.headers(errand))
+            headers.update(await dialer.headers(call))
             try:
                 return await dialer.http.request("POST", self._url, post.headers | headers, post.content, post.on_sent)
             except UnreachableError as error:
@@ -190,7 +190,7 @@ async def _failure(response: Response) -> A2AError:
         try:
             body = await response.read_all(_MAX_ERROR_BYTES)
             said = complaint(msgspec.json.decode(body) if is_json(response) else body.decode())
-        except (A2AError, BrokenOffError, ValueError, RecursionError):
+        except (A2AError, OutcomeUnknownError, ValueError, RecursionError):
             pass  # the status alone will have to do
     return A2AError(reason, f"The agent answered HTTP {status}{said and ': '}{said}")
 

@@ -8,7 +8,7 @@ from functools import cache
 
 from yarl import URL
 
-from bindings.link import CONNECT_TIMEOUT, NO_CONNECTION
+from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION
 from gateway.backoff import Backoff
 
 log = logging.getLogger(__name__)

@@ -11,9 +11,9 @@ from bindings.http.calls import JSON
 from bindings.http.response import Response
 from bindings.json_text import check_json
 from bindings.refusals import unreadable
-from gateway.agents import Errand, Replies
-from gateway.errors import A2AError, Reason, invalid
-from gateway.model import Message, Part, TaskState
+from gateway.ports.agent import AgentCallContext, Replies
+from gateway.protocol.errors import A2AError, Reason, invalid
+from gateway.protocol.model import Message, Part, TaskState
 
 _BYTES = "application/octet-stream"
 _DECODED = frozenset({"", "identity", "gzip", "deflate", "br", "zstd"})  # aiohttp passes any other through as it is
@@ -28,7 +28,7 @@ class HttpAgentSettings(BridgeSettings, frozen=True, kw_only=True):
 
 
 class HttpAgent(Bridge):
-    async def _post_for(self, errand: Errand, message: Message) -> Post:
+    async def _post_for(self, call: AgentCallContext, message: Message) -> Post:
         return Post(*_body_of(message.parts), accept="*/*")
 
     async def _events(self, response: Response) -> Replies:

@@ -17,10 +17,10 @@ from bindings.limits import WireLimits
 from bindings.refusals import unreadable
 from bindings.remote.hooks import Hooks
 from bindings.remote.settings import parse_url
-from gateway.agents import Errand, Replies
-from gateway.errors import A2AError, BrokenOffError, Reason
-from gateway.events import encode
-from gateway.model import Message, Part, Role, StreamResponse, TaskState
+from gateway.ports.agent import AgentCallContext, Replies
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason
+from gateway.protocol.events import encode
+from gateway.protocol.model import Message, Part, Role, StreamResponse, TaskState
 
 _RESERVED = ("model", "messages", "stream", "n")
 _WHOLE = frozenset({"stop", "eos", "eos_token", "stop_sequence"})  # the last three are Together's and TGI's
@@ -69,21 +69,21 @@ class OpenAiAgent(Bridge):
         self._settings = settings
         self._system = [_said("system", settings.system_prompt)] if settings.system_prompt else []
 
-    async def _post_for(self, errand: Errand, message: Message) -> Post:
+    async def _post_for(self, call: AgentCallContext, message: Message) -> Post:
         for index, part in enumerate(message.parts):
             if part.text is None and not part.data:
                 problem = "This agent takes text and data, not files"
                 raise A2AError(Reason.CONTENT_TYPE_NOT_SUPPORTED, problem, field=f"message.parts[{index}]")
         settings = self._settings
-        earlier = await self._earlier_turns(errand) if message.context_id and settings.history_turns else []
+        earlier = await self._earlier_turns(call) if message.context_id and settings.history_turns else []
         messages = [*self._system, *earlier, _said("user", "\n".join(_texts(message.parts)))]
         body = {**settings.parameters, "model": settings.model, "messages": messages, "stream": True}
         return Post(encode(body), JSON, accept=f"text/event-stream, {JSON}")
 
-    async def _earlier_turns(self, errand: Errand) -> list[dict[str, str]]:
+    async def _earlier_turns(self, call: AgentCallContext) -> list[dict[str, str]]:
         """The newest turns that fit. They go in whole pairs, since many chat templates insist that roles alternate."""
         newest_first, room = [], self._settings.history_bytes
-        for task in reversed(await errand.earlier(self._settings.history_turns)):
+        for task in reversed(await call.earlier(self._settings.history_turns)):
             asked = "\n".join(_texts(part for said in task.history if said.role is Role.USER for part in said.parts))
             answered = "".join(_texts(part for artifact in task.artifacts for part in artifact.parts))
             room -= len(asked.encode()) + len(answered.encode())
@@ -107,7 +107,7 @@ class OpenAiAgent(Bridge):
                 completion.take(events, batch)
                 if not (chunk or completion.over):
                     raise A2AError(Reason.INVALID_AGENT_RESPONSE, _CUT)
-            except BrokenOffError:
+            except OutcomeUnknownError:
                 raise A2AError(Reason.INVALID_AGENT_RESPONSE, _CUT) from None
             except A2AError:
                 if batch:  # the tokens before the fault still count

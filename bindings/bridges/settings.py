@@ -8,8 +8,8 @@ from yarl import URL
 
 from bindings.cards import decode_card
 from bindings.remote.settings import HTTP_SCHEMES, A2AAgentSettings, parse_url
-from gateway.errors import A2AError
-from gateway.model import AgentCard
+from gateway.protocol.errors import A2AError
+from gateway.protocol.model import AgentCard
 
 # The rest of a card says how to reach the agent, which is the gateway's to say.
 _CARD_KEYS = (

@@ -6,10 +6,10 @@ from types import NoneType
 from typing import Any
 
 from bindings.codec.replies import COMPLETE, unintelligible
-from gateway.errors import A2AError, Reason
-from gateway.events import Event
-from gateway.model import StreamResponse, Task
-from gateway.operations import Operation
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import Event
+from gateway.protocol.model import StreamResponse, Task
+from gateway.protocol.operations import Operation
 
 
 class BaseDialect(ABC):

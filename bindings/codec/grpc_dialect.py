@@ -14,11 +14,11 @@ from bindings.codec.generated.readers import READERS
 from bindings.codec.generated.writers import WRITERS
 from bindings.descriptors import SERVICES
 from bindings.json_text import check_json
-from gateway.errors import A2AError, Reason
-from gateway.events import encode
-from gateway.model import SendMessageRequest, Task
-from gateway.operations import Operation
-from gateway.validation import check_count
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import encode
+from gateway.protocol.model import SendMessageRequest, Task
+from gateway.protocol.operations import Operation
+from gateway.protocol.validation import check_count
 
 _OMITTED = "a2a-gateway/omitted"
 _DEEPEST_PROTOBUF = 52  # in levels of JSON; a looser limit than this can never be reached

@@ -13,9 +13,9 @@ from bindings.codec.generated.canonical import IS_CANONICAL
 from bindings.codec.normaliser import Normaliser
 from bindings.codec.part_count import check_part_count
 from bindings.dialect import RestRequest, Route
-from gateway.events import Event, encode
-from gateway.model import AgentCard
-from gateway.operations import Operation
+from gateway.protocol.events import Event, encode
+from gateway.protocol.model import AgentCard
+from gateway.protocol.operations import Operation
 
 _CANONICAL: dict[type, tuple[Callable[[bytes], Any], Callable[[Any], bool]]] = {
     kind: (msgspec.json.Decoder(kind).decode, check) for kind, check in IS_CANONICAL.items()

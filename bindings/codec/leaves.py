@@ -8,7 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from msgspec import Raw
 
 from bindings.codec.generated import loose
-from gateway.model import ABSENT, Role, TaskState
+from gateway.protocol.model import ABSENT, Role, TaskState
 
 E = TypeVar("E", bound=StrEnum)
 

@@ -13,9 +13,9 @@ from bindings.codec import leaves
 from bindings.codec.generated import loose
 from bindings.codec.generated.spellings import METHODS, Spellings
 from bindings.codec.leaves import FieldError
-from gateway import model
-from gateway.errors import A2AError, Reason, invalid
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.errors import A2AError, Reason, invalid
+from gateway.protocol.model import ABSENT
 
 _LOOSE: dict[type, type] = {kind: getattr(loose, kind.__name__) for kind in METHODS}
 _LOOSE[model.SendMessageResponse] = loose.StreamResponse

@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Struct
 
-from gateway.validation import MAX_ITEMS, check_count
+from gateway.protocol.validation import MAX_ITEMS, check_count
 
 
 class _Part(Struct, gc=False):

@@ -6,9 +6,9 @@ Ids and timestamps that the agent left out stay empty for the engine to fill, ap
 from collections.abc import Callable
 from typing import Any
 
-from gateway import model
-from gateway.errors import A2AError, Reason
-from gateway.model import Part, Role, TaskState
+from gateway.protocol import model
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.model import Part, Role, TaskState
 
 _UNNAMED = "artifact-unnamed"
 

@@ -11,8 +11,8 @@ from google.protobuf.descriptor import MethodDescriptor
 
 from bindings.descriptors import POOL, SERVICES
 from bindings.dialect import Route
-from gateway.errors import invalid
-from gateway.operations import Operation
+from gateway.protocol.errors import invalid
+from gateway.protocol.operations import Operation
 
 BY_NAME = {operation.value: operation for operation in Operation}
 VARIABLE = re.compile(r"\{(\w+)(?:=([^}]*))?\}")

@@ -18,7 +18,7 @@ import msgspec
 from msgspec import Raw
 
 from bindings.codec.wire import VARINT
-from gateway.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Reason
 
 # Protobuf's parsers stop at 100 nested messages. An object takes three and an array two; six may lie above a payload.
 _ROOM = 94

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any, NoReturn, TypeVar
 
-from gateway.errors import invalid
-from gateway.model import Role, TaskState
+from gateway.protocol.errors import invalid
+from gateway.protocol.model import Role, TaskState
 
 E = TypeVar("E", bound=StrEnum)
 

@@ -10,12 +10,12 @@ from bindings.dialect import MethodDialect
 from bindings.grpc.status import decode_details
 from bindings.http.sse import reply_too_large
 from bindings.limits import WireLimits
-from bindings.link import CONNECT_TIMEOUT, LINGER, Answer
 from bindings.parameters import VERSION_HEADER, extensions_in
 from bindings.refusals import lacking, refusal
-from gateway.errors import BrokenOffError, Reason, UnreachableError
-from gateway.model import StreamResponse
-from gateway.operations import Operation
+from bindings.transport import CONNECT_TIMEOUT, LINGER, Answer
+from gateway.protocol.errors import OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.model import StreamResponse
+from gateway.protocol.operations import Operation
 
 _READY = grpc.ChannelConnectivity.READY
 _READ_AHEAD_BYTES = 256 << 10
@@ -52,7 +52,7 @@ def open_channel(address: str, credentials: grpc.ChannelCredentials | None, limi
     return grpc.aio.secure_channel(address, credentials, options)
 
 
-class GrpcLink:
+class GrpcTransport:
     def __init__(
         self, channel: grpc.aio.Channel, dialect: MethodDialect, stated_version: str, limits: WireLimits
     ) -> None:
@@ -102,7 +102,7 @@ class GrpcLink:
                 return reply_too_large(self._limits.max_reply_bytes)
             otherwise = Reason.TOO_LARGE
         elif not details and (code in _CUT_STATUSES or any(words in text for words in _CUT_TEXTS)):
-            return BrokenOffError(f"{code.name}: {text}")
+            return OutcomeUnknownError(f"{code.name}: {text}")
         return refusal({"message": text, "details": details}, otherwise, f"The agent answered {code.name}")
 
 
@@ -113,7 +113,7 @@ def _activated(metadata: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
 class _MessageFeed:
     """gRPC hands over one message at a time. Reading ahead lets those that arrive during a commit share the next."""
 
-    def __init__(self, link: GrpcLink, call: Any, decode: Callable[[bytes], StreamResponse]) -> None:
+    def __init__(self, link: GrpcTransport, call: Any, decode: Callable[[bytes], StreamResponse]) -> None:
         self._link, self._call, self._decode = link, call, decode
         self._batch: list[StreamResponse] = []
         self._size = 0
@@ -150,7 +150,7 @@ class _MessageFeed:
         except grpc.aio.AioRpcError as error:
             self._failure = self._link.translated(error)
         except asyncio.CancelledError:  # also how the library reports that the channel was closed
-            self._failure = BrokenOffError("The call was cancelled")
+            self._failure = OutcomeUnknownError("The call was cancelled")
         except Exception as error:
             self._failure = error
         finally:

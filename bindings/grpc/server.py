@@ -19,10 +19,10 @@ from bindings.grpc.accepting import Acceptors
 from bindings.grpc.status import encode_status
 from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
-from gateway.calls import Call, Handler
-from gateway.errors import A2AError, unavailable
-from gateway.events import Event, EventStream
-from gateway.operations import Operation
+from gateway.ports.calls import Call, Handler
+from gateway.protocol.errors import A2AError, unavailable
+from gateway.protocol.events import Event, EventStream
+from gateway.protocol.operations import Operation
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 

@@ -10,7 +10,7 @@ from google.rpc import error_details_pb2, status_pb2  # type: ignore[import-unty
 
 from bindings.errors import BAD_REQUEST, ERROR_INFO, RETRY_INFO, SPELLINGS, clipped, details
 from bindings.v03 import conventions as v03
-from gateway.errors import A2AError
+from gateway.protocol.errors import A2AError
 
 _TRAILER = "grpc-status-details-bin"
 _DETAIL_TYPES: dict[str, Any] = {

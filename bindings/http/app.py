@@ -9,8 +9,8 @@ from bindings.jsonrpc.server import JsonRpcServer
 from bindings.limits import WireLimits
 from bindings.rest.routes import RouteTable, segments_of
 from bindings.rest.server import RestServer
-from gateway.calls import Handler
-from gateway.errors import A2AError, Reason
+from gateway.ports.calls import Handler
+from gateway.protocol.errors import A2AError, Reason
 
 _WELL_KNOWN = ".well-known"
 _CARD_PATHS = ([_WELL_KNOWN, "agent-card.json"], [_WELL_KNOWN, "agent.json"])

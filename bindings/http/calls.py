@@ -7,8 +7,8 @@ from starlette.types import Receive, Scope
 from bindings.json_text import check_json
 from bindings.limits import WireLimits
 from bindings.parameters import CURRENT, VERSION_HEADER, extensions_in, joined, require_supported
-from gateway.calls import Call
-from gateway.errors import A2AError, Reason
+from gateway.ports.calls import Call
+from gateway.protocol.errors import A2AError, Reason
 
 JSON = "application/json"
 A2A_JSON = "application/a2a+json"

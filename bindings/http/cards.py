@@ -14,9 +14,9 @@ from bindings.errors import presentable
 from bindings.http.calls import call_from, query_parameter
 from bindings.http.replies import JSON_TYPE, error_response, refuse_method, reply
 from bindings.parameters import CURRENT
-from gateway.calls import Call, Handler
-from gateway.errors import A2AError, Reason, invalid
-from gateway.model import AgentCard
+from gateway.ports.calls import Call, Handler
+from gateway.protocol.errors import A2AError, Reason, invalid
+from gateway.protocol.model import AgentCard
 
 # Path segments between the tenant and the card. Some clients take only a base URL, and Google's ADK drops a query.
 _ONLY_JSONRPC = "jsonrpc"

@@ -16,8 +16,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from bindings.http.response import CUT, Response, broken_off, drop
-from bindings.link import CONNECT_TIMEOUT, NO_CONNECTION, BusyError
-from gateway.errors import BrokenOffError, UnreachableError
+from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION, BusyError
+from gateway.protocol.errors import OutcomeUnknownError, UnreachableError
 
 # A request on a connection that the server is just closing has an unknown outcome, so we close first.
 # gunicorn keeps an idle connection for 2 s, uvicorn and Node for 5.
@@ -51,7 +51,7 @@ class HttpClient:
         for _ in range(_MAX_REDIRECTS + 1):
             try:
                 response = await self._exchange(method, url, headers, body, on_sent)
-            except BrokenOffError:
+            except OutcomeUnknownError:
                 if method != "GET":
                     raise
                 # The server may just have closed an idle connection, and a GET does no harm twice.

@@ -9,8 +9,8 @@ from starlette.types import Send
 from bindings.errors import SPELLINGS, clipped, details, retry_seconds
 from bindings.http.calls import JSON
 from bindings.parameters import EXTENSION_HEADERS
-from gateway.calls import Call
-from gateway.errors import A2AError, Reason
+from gateway.ports.calls import Call
+from gateway.protocol.errors import A2AError, Reason
 
 Headers = list[tuple[bytes, bytes]]
 

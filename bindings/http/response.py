@@ -9,8 +9,8 @@ from aiohttp.http import HttpProcessingError, RawResponseMessage
 from yarl import URL
 
 from bindings.http.sse import reply_too_large
-from bindings.link import LINGER
-from gateway.errors import BrokenOffError
+from bindings.transport import LINGER
+from gateway.protocol.errors import OutcomeUnknownError
 
 CUT = (aiohttp.ClientError, HttpProcessingError, OSError)
 
@@ -84,7 +84,7 @@ def _still_sending(connection: Connection) -> bool:
     return (transport := connection.transport) is not None and transport.get_write_buffer_size() > 0
 
 
-def broken_off(error: Exception) -> BrokenOffError:
+def broken_off(error: Exception) -> OutcomeUnknownError:
     if isinstance(error, HttpProcessingError):
-        return BrokenOffError(f"The reply is not HTTP: {error.message}")
-    return BrokenOffError(str(error) or type(error).__name__)
+        return OutcomeUnknownError(f"The reply is not HTTP: {error.message}")
+    return OutcomeUnknownError(str(error) or type(error).__name__)

@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 
-from gateway.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Reason
 
 ServerEvent = tuple[bytes, bytes]  # its name, which is usually empty, and its data
 

@@ -10,9 +10,9 @@ from starlette.types import Message, Receive, Scope, Send
 from bindings.dialect import Dialect
 from bindings.errors import presentable
 from bindings.http.replies import activation_headers, reply
-from gateway.calls import Call
-from gateway.errors import A2AError
-from gateway.events import Event, EventStream
+from gateway.ports.calls import Call
+from gateway.protocol.errors import A2AError
+from gateway.protocol.events import Event, EventStream
 
 # The engine ends streams when it drains, with an error that tells clients to resume. The library would just cut them.
 AppStatus.disable_automatic_graceful_drain()  # type: ignore[no-untyped-call]

@@ -9,13 +9,13 @@ from yarl import URL
 
 from bindings.dialect import MethodDialect
 from bindings.http.client import HttpClient
-from bindings.http.link import HttpLink
+from bindings.http.transport import HttpTransport
 from bindings.limits import WireLimits
-from bindings.link import Answer
 from bindings.refusals import lacking, refusal, unreadable
-from gateway.errors import Reason
-from gateway.model import ABSENT
-from gateway.operations import Operation
+from bindings.transport import Answer
+from gateway.protocol.errors import Reason
+from gateway.protocol.model import ABSENT
+from gateway.protocol.operations import Operation
 
 
 class _Response(Struct):
@@ -28,7 +28,7 @@ class _Response(Struct):
 _decode = msgspec.json.Decoder(_Response).decode
 
 
-class JsonRpcLink(HttpLink):
+class JsonRpcTransport(HttpTransport):
     def __init__(
         self, http: HttpClient, url: URL, dialect: MethodDialect, stated_version: str, limits: WireLimits
     ) -> None:

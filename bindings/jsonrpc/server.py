@@ -14,9 +14,9 @@ from bindings.http.calls import call_from, check_version, read_json
 from bindings.http.replies import JSON_TYPE, activation_headers, error_headers, reply
 from bindings.http.streams import EventWriter
 from bindings.limits import WireLimits
-from gateway.calls import Handler
-from gateway.errors import A2AError, Reason
-from gateway.model import ABSENT
+from gateway.ports.calls import Handler
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.model import ABSENT
 
 # Several SDKs discard the body of any other status, so an error is a 200 unless HTTP software has to act on it.
 _HTTP_STATUSES = frozenset({401, 403, 413, 429})

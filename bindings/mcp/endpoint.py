@@ -13,13 +13,13 @@ from bindings.http.calls import call_from, read_json
 from bindings.http.replies import error_response, refuse_method
 from bindings.limits import WireLimits
 from bindings.mcp.settings import McpSettings
-from gateway.access import no_credential
-from gateway.callers import Caller
-from gateway.calls import Call, Handler
-from gateway.errors import Reason
-from gateway.model import AgentCard
+from gateway.admission.access import no_credential
+from gateway.admission.callers import Caller
+from gateway.ports.calls import Call, Handler
+from gateway.protocol.errors import Reason
+from gateway.protocol.model import AgentCard
 
-VISIT = "a2a_gateway.visit"  # its key in the scope
+REQUEST_CONTEXT = "a2a_gateway.request_context"  # its key in the scope
 
 
 class Directory(Handler, Protocol):
@@ -32,8 +32,8 @@ class Directory(Handler, Protocol):
     def card_for(self, caller: Caller, name: str) -> AgentCard | None: ...
 
 
-class Visit(NamedTuple):
-    front: Directory
+class RequestContext(NamedTuple):
+    handler: Directory
     call: Call
     caller: Caller
     wait: float
@@ -50,9 +50,13 @@ class McpEndpoint:
     """An ASGI app. `settings` and `metadata_url` are asked each time, since a reload may change them."""
 
     def __init__(
-        self, front: Directory, limits: WireLimits, settings: Callable[[], McpSettings], metadata_url: Callable[[], str]
+        self,
+        handler: Directory,
+        limits: WireLimits,
+        settings: Callable[[], McpSettings],
+        metadata_url: Callable[[], str],
     ) -> None:
-        self._front, self._limits = front, limits
+        self._handler, self._limits = handler, limits
         self._settings, self._metadata_url = settings, metadata_url
         self._serving: asyncio.Task[None] | None = None
         self._apps: asyncio.Future[Apps] = asyncio.get_running_loop().create_future()
@@ -60,8 +64,8 @@ class McpEndpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = call_from(scope, "MCP")
         try:
-            caller = await self._front.identify(call)
-            if caller.anonymous and not self._front.usable(caller):
+            caller = await self._handler.identify(call)
+            if caller.anonymous and not self._handler.usable(caller):
                 raise no_credential()
             if scope["method"] != "POST":
                 await refuse_method(send, scope["method"], ["POST"])
@@ -74,7 +78,7 @@ class McpEndpoint:
                 error.challenge += f', resource_metadata="{url}"'
             await error_response(error)(scope, receive, send)
             return
-        scope[VISIT] = Visit(self._front, call, caller, self._settings().wait)
+        scope[REQUEST_CONTEXT] = RequestContext(self._handler, call, caller, self._settings().wait)
         app = apps.streaming if b'"progressToken"' in body else apps.plain
         await app(scope, _replaying(body, receive), send)
 

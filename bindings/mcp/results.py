@@ -11,9 +11,9 @@ from mcp import types
 
 from bindings.errors import clipped, retry_seconds
 from bindings.mcp.tools import CANCEL_TASK, GET_TASK
-from gateway.errors import A2AError
-from gateway.lifecycle import TERMINAL
-from gateway.model import Message, Part, Role, Task, TaskState
+from gateway.protocol.errors import A2AError
+from gateway.protocol.lifecycle import TERMINAL
+from gateway.protocol.model import Message, Part, Role, Task, TaskState
 
 _LINKS_SINCE = "2025-06-18"  # MCP versions are dates
 _UNFINISHED = f"Call {GET_TASK} to wait for the result, or {CANCEL_TASK} to stop it."

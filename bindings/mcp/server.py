@@ -16,14 +16,14 @@ from msgspec.structs import replace
 from bindings.errors import clipped, presentable
 from bindings.limits import WireLimits
 from bindings.mcp import results
-from bindings.mcp.endpoint import VISIT, Apps, Visit
+from bindings.mcp.endpoint import REQUEST_CONTEXT, Apps, RequestContext
 from bindings.mcp.tools import CANCEL_TASK, GET_TASK, TASK_TOOLS, SendArguments, TaskArguments, agent_tool
-from gateway.errors import A2AError, Reason
-from gateway.events import Event, EventStream
-from gateway.fold import Fold
-from gateway.ids import derive, mint
-from gateway.lifecycle import SETTLED
-from gateway.model import (
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import Event, EventStream
+from gateway.protocol.fold import Fold
+from gateway.protocol.ids import derive, mint
+from gateway.protocol.lifecycle import SETTLED
+from gateway.protocol.model import (
     CancelTaskRequest,
     GetTaskRequest,
     Message,
@@ -34,7 +34,7 @@ from gateway.model import (
     Task,
     TaskState,
 )
-from gateway.operations import Operation
+from gateway.protocol.operations import Operation
 
 Context = ServerRequestContext[Any, Any]
 
@@ -64,15 +64,15 @@ async def running(limits: WireLimits) -> AsyncIterator[Apps]:
         yield Apps(plain.handle_request, streaming.handle_request)
 
 
-def _visit(context: Context) -> Visit:
+def _request_context(context: Context) -> RequestContext:
     assert context.request is not None
-    visit: Visit = context.request.scope[VISIT]
-    return visit
+    request_context: RequestContext = context.request.scope[REQUEST_CONTEXT]
+    return request_context
 
 
 async def _list_tools(context: Context, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-    front, _call, caller, _wait = _visit(context)
-    tools = [agent_tool(name, front.card_for(caller, name)) for name in front.usable(caller)]
+    handler, _call, caller, _wait = _request_context(context)
+    tools = [agent_tool(name, handler.card_for(caller, name)) for name in handler.usable(caller)]
     return types.ListToolsResult(tools=tools + TASK_TOOLS)
 
 
@@ -99,7 +99,7 @@ async def _call_tool(context: Context, params: types.CallToolRequestParams) -> t
 class _ToolCall:
     def __init__(self, context: Context, agent: str) -> None:
         self._context, self._agent = context, agent
-        self._front, call, self._caller, wait = _visit(context)
+        self._handler, call, self._caller, wait = _request_context(context)
         # Last-Event-ID would be about MCP's own stream, not a task's.
         headers = {name: value for name, value in call.headers.items() if name != "last-event-id"}
         self._call = replace(call, tenant=agent, headers=headers, patience=wait)
@@ -120,7 +120,7 @@ class _ToolCall:
 
     async def get(self, task_id: str) -> types.CallToolResult:
         async def read() -> Task:
-            task: Task = await self._front.call(self._call, Operation.GET_TASK, lambda: GetTaskRequest(id=task_id))
+            task: Task = await self._handler.call(self._call, Operation.GET_TASK, lambda: GetTaskRequest(id=task_id))
             return task
 
         task = await read()
@@ -136,7 +136,7 @@ class _ToolCall:
             raise
 
     async def cancel(self, task_id: str) -> types.CallToolResult:
-        task = await self._front.call(self._call, Operation.CANCEL_TASK, lambda: CancelTaskRequest(id=task_id))
+        task = await self._handler.call(self._call, Operation.CANCEL_TASK, lambda: CancelTaskRequest(id=task_id))
         return results.of_task(self._agent, task, self._context.protocol_version, wanted=TaskState.CANCELED)
 
     def _result(self, reply: Task | Message) -> types.CallToolResult:
@@ -146,7 +146,7 @@ class _ToolCall:
 
     async def _follow(self, operation: Operation, request: Any) -> Task | Message:
         """The task once it has settled, or as it stands at the deadline; or the agent's direct reply."""
-        with closing(await self._front.stream(self._call, operation, lambda: request)) as stream:
+        with closing(await self._handler.stream(self._call, operation, lambda: request)) as stream:
             events = await stream.read()
             opening = events[0].response
             if opening.message:

@@ -7,7 +7,7 @@ import msgspec
 from mcp.types import Tool, ToolAnnotations
 from msgspec import Meta, Struct
 
-from gateway.model import AgentCard
+from gateway.protocol.model import AgentCard
 
 # An agent's name has no capitals, so no agent's tool can clash with these.
 GET_TASK, CANCEL_TASK = "GetTask", "CancelTask"

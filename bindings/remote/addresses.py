@@ -22,14 +22,14 @@ from bindings.remote.settings import (
     binding_named,
     parse_url,
 )
-from gateway.model import AgentCard, AgentInterface
+from gateway.protocol.model import AgentCard, AgentInterface
 
 _CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _OPERATION_PATH = re.compile(r"(/v1)?/message:(send|stream)$")  # Agno's card names one in place of the base
 
 
 class Way(Struct, frozen=True):
-    """One way of calling a replica."""
+    """One way of calling an endpoint."""
 
     binding: str
     version: str

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 
 from bindings.codec.replies import ArtifactPositions
 from bindings.limits import WireLimits
-from bindings.link import Answer, MisdirectedError
 from bindings.refusals import CredentialsRefusedError
 from bindings.remote.dialer import Dialer
+from bindings.remote.endpoint import REACH_SECONDS, Endpoint, EndpointStatus
 from bindings.remote.hooks import Hooks
-from bindings.remote.replica import REACH_SECONDS, Replica, ReplicaStatus
 from bindings.remote.settings import A2AAgentSettings
-from gateway.agents import Errand, Replies
-from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
-from gateway.model import (
+from bindings.transport import Answer, MisdirectedError
+from gateway.ports.agent import AgentCallContext, Replies
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.model import (
     AgentCard,
     CancelTaskRequest,
     GetTaskRequest,
@@ -25,7 +25,7 @@ from gateway.model import (
     SubscribeToTaskRequest,
     Task,
 )
-from gateway.operations import Operation
+from gateway.protocol.operations import Operation
 
 _DISCOVERY_INTERVAL = 0.005  # between first probes, so that a long list of agents does not hold up the start
 _RECENT_TASKS = 20
@@ -46,119 +46,119 @@ class A2AAgent:
         self, name: str, settings: A2AAgentSettings, limits: WireLimits = _DEFAULT_LIMITS, hooks: Hooks = _NO_HOOKS
     ) -> None:
         self._dialer = Dialer(name, settings, limits, hooks)
-        self._replicas = [Replica(url, self._dialer) for url in settings.urls]
-        self._named = {replica.name: replica for replica in self._replicas}
+        self._endpoints = [Endpoint(url, self._dialer) for url in settings.urls]
+        self._named = {endpoint.name: endpoint for endpoint in self._endpoints}
         self._turn = 0
 
     @property
     def card(self) -> AgentCard | None:
-        for replica in self._replicas:
-            if card := replica.card:
+        for endpoint in self._endpoints:
+            if card := endpoint.card:
                 return card
         return None
 
     async def start(self) -> None:
         now = time.monotonic()
-        for replica in self._replicas:
+        for endpoint in self._endpoints:
             due = max(now, A2AAgent._next_discovery)
             A2AAgent._next_discovery = due + _DISCOVERY_INTERVAL
-            replica.probe_in(due - now)
+            endpoint.probe_in(due - now)
 
     async def close(self) -> None:
-        for replica in self._replicas:
-            await replica.close()
+        for endpoint in self._endpoints:
+            await endpoint.close()
         await self._dialer.close()
 
-    def status(self) -> list[ReplicaStatus]:
-        return [replica.status() for replica in self._replicas]
+    def status(self) -> list[EndpointStatus]:
+        return [endpoint.status() for endpoint in self._endpoints]
 
-    async def probe(self) -> list[ReplicaStatus]:
-        """Try every replica now, and report on each."""
-        await asyncio.gather(*(replica.reach(doubt=True) for replica in self._replicas), return_exceptions=True)
+    async def probe(self) -> list[EndpointStatus]:
+        """Try every endpoint now, and report on each."""
+        await asyncio.gather(*(endpoint.reach(doubt=True) for endpoint in self._endpoints), return_exceptions=True)
         return self.status()
 
     def choose(self) -> str:
-        replicas = self._replicas
-        if len(replicas) == 1:
+        endpoints = self._endpoints
+        if len(endpoints) == 1:
             return ""
-        candidates = [replica for replica in replicas if replica.up] or replicas
-        # Equally busy replicas take turns.
+        candidates = [endpoint for endpoint in endpoints if endpoint.up] or endpoints
+        # Equally busy endpoints take turns.
         self._turn += 1
         first = self._turn % len(candidates)
-        return min(candidates[first:] + candidates[:first], key=lambda replica: replica.busy).name
+        return min(candidates[first:] + candidates[:first], key=lambda endpoint: endpoint.busy).name
 
-    def is_up(self, replica: str) -> bool:
-        return self._replica(replica).up
+    def is_up(self, endpoint: str) -> bool:
+        return self._endpoint(endpoint).up
 
-    async def reach(self, replica: str) -> None:
-        if (chosen := self._replica(replica)).up:
+    async def reach(self, endpoint: str) -> None:
+        if (chosen := self._endpoint(endpoint)).up:
             return
-        if replica not in self._named:
-            await asyncio.wait([each.start_probe() for each in self._replicas], timeout=REACH_SECONDS)
-            if not (chosen := self._replica(replica)).up:
+        if endpoint not in self._named:
+            await asyncio.wait([each.start_probe() for each in self._endpoints], timeout=REACH_SECONDS)
+            if not (chosen := self._endpoint(endpoint)).up:
                 raise UnreachableError(chosen.problem)
         await chosen.reach()
 
-    def send(self, errand: Errand, request: SendMessageRequest, *, stream: bool) -> Replies:
-        return self._replies(errand, Operation.SEND_STREAMING_MESSAGE if stream else Operation.SEND_MESSAGE, request)
+    def send(self, call: AgentCallContext, request: SendMessageRequest, *, stream: bool) -> Replies:
+        return self._replies(call, Operation.SEND_STREAMING_MESSAGE if stream else Operation.SEND_MESSAGE, request)
 
-    def subscribe(self, errand: Errand, task_id: str) -> Replies:
-        return self._replies(errand, Operation.SUBSCRIBE_TO_TASK, SubscribeToTaskRequest(id=task_id))
+    def subscribe(self, call: AgentCallContext, task_id: str) -> Replies:
+        return self._replies(call, Operation.SUBSCRIBE_TO_TASK, SubscribeToTaskRequest(id=task_id))
 
-    async def get(self, errand: Errand, task_id: str) -> Task:
-        task: Task = await self._call(errand, Operation.GET_TASK, GetTaskRequest(id=task_id))
+    async def get(self, call: AgentCallContext, task_id: str) -> Task:
+        task: Task = await self._call(call, Operation.GET_TASK, GetTaskRequest(id=task_id))
         return task
 
-    async def cancel(self, errand: Errand, request: CancelTaskRequest) -> Task:
-        task: Task = await self._call(errand, Operation.CANCEL_TASK, request)
+    async def cancel(self, call: AgentCallContext, request: CancelTaskRequest) -> Task:
+        task: Task = await self._call(call, Operation.CANCEL_TASK, request)
         return task
 
-    async def tasks_in(self, errand: Errand, context_id: str) -> list[Task]:
+    async def tasks_in(self, call: AgentCallContext, context_id: str) -> list[Task]:
         request = ListTasksRequest(context_id=context_id, page_size=_RECENT_TASKS)
         try:
-            tasks: list[Task] = (await self._call(errand, Operation.LIST_TASKS, request)).tasks
+            tasks: list[Task] = (await self._call(call, Operation.LIST_TASKS, request)).tasks
         except A2AError as error:
             if error.reason is Reason.UNAVAILABLE:
                 raise
             return []
         return [task for task in tasks if task.context_id in (context_id, "")]  # some agents ignore the filter
 
-    def _replica(self, name: str) -> Replica:
+    def _endpoint(self, name: str) -> Endpoint:
         """A name that is no longer configured means the first that is up, so its calls still go to one place."""
-        if replica := self._named.get(name):
-            return replica
-        for replica in self._replicas:
-            if replica.up:
-                return replica
-        return self._replicas[0]
+        if endpoint := self._named.get(name):
+            return endpoint
+        for endpoint in self._endpoints:
+            if endpoint.up:
+                return endpoint
+        return self._endpoints[0]
 
-    async def _call(self, errand: Errand, operation: Operation, request: Any) -> Any:
-        replica, seconds = self._replica(errand.replica), self._dialer.settings.call_timeout
+    async def _call(self, call: AgentCallContext, operation: Operation, request: Any) -> Any:
+        endpoint, seconds = self._endpoint(call.endpoint), self._dialer.settings.call_timeout
         try:
             async with asyncio.timeout(seconds):
-                return (await self._ask(replica, errand, operation, request))[0].value
+                return (await self._ask(endpoint, call, operation, request))[0].value
         except TimeoutError:
-            raise BrokenOffError(f"The agent did not answer {operation.value} within {seconds:g} s") from None
+            raise OutcomeUnknownError(f"The agent did not answer {operation.value} within {seconds:g} s") from None
 
-    async def _replies(self, errand: Errand, operation: Operation, request: Any) -> Replies:
-        replica, rest = self._replica(errand.replica), None
-        replica.busy += 1
+    async def _replies(self, call: AgentCallContext, operation: Operation, request: Any) -> Replies:
+        endpoint, rest = self._endpoint(call.endpoint), None
+        endpoint.busy += 1
         try:
-            line = replica.line or await replica.reach()
-            can_stream = line.streams is not False and replica.card and replica.card.capabilities.streaming
+            channel = endpoint.channel or await endpoint.reach()
+            can_stream = channel.streams is not False and endpoint.card and endpoint.card.capabilities.streaming
             if operation is Operation.SUBSCRIBE_TO_TASK:
                 if not can_stream:
                     return
-                answer, headers = await self._ask(replica, errand, operation, request)
+                answer, headers = await self._ask(endpoint, call, operation, request)
             elif operation.streaming and can_stream:
-                answer, headers = await self._stream_or_send(replica, errand, request)
+                answer, headers = await self._stream_or_send(endpoint, call, request)
             else:
-                answer, headers = await self._ask(replica, errand, Operation.SEND_MESSAGE, request)
+                answer, headers = await self._ask(endpoint, call, Operation.SEND_MESSAGE, request)
 
             batch, rest = answer.value, answer.rest
             if not isinstance(batch, list):
                 batch = [StreamResponse(task=batch.task, message=batch.message)]
-            errand.activated = answer.activated
+            call.activated = answer.activated
             del answer, request  # a stream may stay open for days
             assign_id = ArtifactPositions().assign
             while batch:
@@ -170,57 +170,59 @@ class A2AAgent:
                 except A2AError as error:
                     raise self._dialer.scrubbed_error(error, headers) from None
         finally:
-            replica.busy -= 1
+            endpoint.busy -= 1
             if rest:
                 rest.close()
 
-    async def _stream_or_send(self, replica: Replica, errand: Errand, request: SendMessageRequest) -> _Answered:
+    async def _stream_or_send(
+        self, endpoint: Endpoint, call: AgentCallContext, request: SendMessageRequest
+    ) -> _Answered:
         """Stream a send. Some cards claim streaming for an agent that refuses it, and then it gets a plain send."""
         try:
-            answered = await self._ask(replica, errand, Operation.SEND_STREAMING_MESSAGE, request)
+            answered = await self._ask(endpoint, call, Operation.SEND_STREAMING_MESSAGE, request)
             streams = True
         except A2AError as error:
-            if not await self._refuses_streaming(error, replica, errand):
+            if not await self._refuses_streaming(error, endpoint, call):
                 raise
-            answered = await self._ask(replica, errand, Operation.SEND_MESSAGE, request)
+            answered = await self._ask(endpoint, call, Operation.SEND_MESSAGE, request)
             streams = False
-        if replica.line:
-            replica.line.streams = streams
+        if endpoint.channel:
+            endpoint.channel.streams = streams
         return answered
 
-    async def _refuses_streaming(self, error: A2AError, replica: Replica, errand: Errand) -> bool:
+    async def _refuses_streaming(self, error: A2AError, endpoint: Endpoint, call: AgentCallContext) -> bool:
         if isinstance(error, MisdirectedError):
             return error.reason is Reason.UNSUPPORTED_OPERATION
         if _NO_STREAMING in error.message:
             return True
-        if error.reason is not Reason.UNSUPPORTED_OPERATION or not (line := replica.line) or line.streams:
+        if error.reason is not Reason.UNSUPPORTED_OPERATION or not (channel := endpoint.channel) or channel.streams:
             return False
         # The same error is what a message to a finished task gets, and what an agent may say of a message's content.
         # Only one that cannot stream also says it of a subscription to a task that does not exist.
-        with suppress(TimeoutError, UnreachableError, BrokenOffError):
+        with suppress(TimeoutError, UnreachableError, OutcomeUnknownError):
             async with asyncio.timeout(REACH_SECONDS):
-                other = await replica.refusal_of(line, Operation.SUBSCRIBE_TO_TASK, errand)
+                other = await endpoint.refusal_of(channel, Operation.SUBSCRIBE_TO_TASK, call)
             if other and other.reason is Reason.UNSUPPORTED_OPERATION:
                 return other.message == error.message or "stream" in error.message.lower()
         return False
 
-    async def _ask(self, replica: Replica, errand: Errand, operation: Operation, request: Any) -> _Answered:
+    async def _ask(self, endpoint: Endpoint, call: AgentCallContext, operation: Operation, request: Any) -> _Answered:
         """Make a call; again with fresh credentials, or in another dialect, if that is what the agent objects to."""
-        dialer, line = self._dialer, replica.line or await replica.reach()
+        dialer, channel = self._dialer, endpoint.channel or await endpoint.reach()
         may_reauthenticate, may_redirect = True, operation not in _OPTIONAL
         while True:
-            headers = await dialer.headers(errand)
+            headers = await dialer.headers(call)
             began = time.perf_counter()
             try:
-                answer = await line.exchange(operation, request, headers)
-            except (UnreachableError, BrokenOffError) as error:
-                replica.failed(error)
+                answer = await channel.exchange(operation, request, headers)
+            except (UnreachableError, OutcomeUnknownError) as error:
+                endpoint.failed(error)
                 raise
             except A2AError as error:
                 refusal = dialer.scrubbed_error(error, headers)
             else:
-                if not replica.up or replica.problem:
-                    replica.answered()
+                if not endpoint.up or endpoint.problem:
+                    endpoint.answered()
                 if observe := dialer.hooks.observe:
                     observe(operation.value, time.perf_counter() - began)
                 return answer, headers
@@ -230,9 +232,9 @@ class A2AAgent:
                 continue
             if may_redirect and isinstance(refusal, MisdirectedError):
                 may_redirect = False
-                refused = line
-                line = await replica.reach(doubt=replica.line is refused)
-                if line is not refused:
+                refused = channel
+                channel = await endpoint.reach(doubt=endpoint.channel is refused)
+                if channel is not refused:
                     continue
-            replica.failed(refusal)
+            endpoint.failed(refusal)
             raise refusal

@@ -1,4 +1,4 @@
-"""The connections and headers with which one agent is called, shared by its replicas."""
+"""The connections and headers with which one agent is called, shared by its endpoints."""
 
 import hashlib
 from collections.abc import Mapping
@@ -6,19 +6,19 @@ from collections.abc import Mapping
 import grpc
 
 from bindings.dialects import dialects
-from bindings.grpc.client import GrpcLink, open_channel
+from bindings.grpc.client import GrpcTransport, open_channel
 from bindings.http.client import HttpClient
-from bindings.jsonrpc.client import JsonRpcLink
+from bindings.jsonrpc.client import JsonRpcTransport
 from bindings.limits import WireLimits
-from bindings.link import Link
 from bindings.parameters import EXTENSION_HEADERS
 from bindings.remote.addresses import Way
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed
 from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
-from bindings.rest.client import RestLink
-from gateway.agents import Errand
-from gateway.errors import A2AError
+from bindings.rest.client import RestTransport
+from bindings.transport import Transport
+from gateway.ports.agent import AgentCallContext
+from gateway.protocol.errors import A2AError
 
 
 class Dialer:
@@ -29,26 +29,26 @@ class Dialer:
         self._static = {name.lower(): value for name, value in settings.headers.items()}
         self._channels: dict[str, grpc.aio.Channel] = {}
 
-    def link(self, way: Way) -> Link:
+    def transport(self, way: Way) -> Transport:
         spoken = dialects(self.limits.max_depth, self.settings.raw_file_bytes)
         if way.binding == JSONRPC:
-            return JsonRpcLink(self.http, way.url, spoken.jsonrpc[way.version], way.stated_version, self.limits)
+            return JsonRpcTransport(self.http, way.url, spoken.jsonrpc[way.version], way.stated_version, self.limits)
         if way.binding == REST:
-            return RestLink(self.http, way.url, spoken.rest[way.version], way.stated_version, self.limits)
-        return GrpcLink(self._channel(way), spoken.grpc[way.version], way.stated_version, self.limits)
+            return RestTransport(self.http, way.url, spoken.rest[way.version], way.stated_version, self.limits)
+        return GrpcTransport(self._channel(way), spoken.grpc[way.version], way.stated_version, self.limits)
 
-    async def headers(self, errand: Errand | None) -> dict[str, str]:
+    async def headers(self, call: AgentCallContext | None) -> dict[str, str]:
         headers = self._static.copy()
         if name := self.settings.session_header:
-            parts = (errand.tenant, errand.origin.caller, errand.context_id) if errand else (self.name,)
+            parts = (call.tenant, call.origin.caller, call.context_id) if call else (self.name,)
             headers[name.lower()] = hashlib.sha256("\0".join(parts).encode()).hexdigest()
-        if errand:
-            headers.update(errand.origin.trace)
-            if errand.origin.extensions:
+        if call:
+            headers.update(call.origin.trace)
+            if call.origin.extensions:
                 # Under both names: an agent on a 1.0 SDK reads the new one even when it is spoken to in 0.3.
-                headers.update(dict.fromkeys(EXTENSION_HEADERS.values(), ", ".join(errand.origin.extensions)))
+                headers.update(dict.fromkeys(EXTENSION_HEADERS.values(), ", ".join(call.origin.extensions)))
         if credentials := self.hooks.credentials:
-            for name, value in (await credentials.headers(errand)).items():
+            for name, value in (await credentials.headers(call)).items():
                 headers[name.lower()] = value
         return headers
 

@@ -1,4 +1,4 @@
-"""Fetching one replica's card."""
+"""Fetching one endpoint's card."""
 
 from msgspec.json import encode
 from yarl import URL
@@ -10,8 +10,8 @@ from bindings.parameters import CURRENT, VERSION_HEADER
 from bindings.remote.addresses import card_locations
 from bindings.remote.dialer import Dialer
 from bindings.remote.settings import GRPC_SCHEMES, parse_url
-from gateway.errors import A2AError, UnreachableError
-from gateway.model import AgentCard
+from gateway.protocol.errors import A2AError, UnreachableError
+from gateway.protocol.model import AgentCard
 
 _MAX_CARD_BYTES = 4 << 20
 

@@ -6,12 +6,12 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from gateway.agents import Errand
+from gateway.ports.agent import AgentCallContext
 
 
 class Credentials(Protocol):
-    async def headers(self, errand: Errand | None) -> Mapping[str, str]:
-        """Headers for one call. A card fetch or a probe has no errand. May raise `UnreachableError`."""
+    async def headers(self, call: AgentCallContext | None) -> Mapping[str, str]:
+        """Headers for one call. A card fetch or a probe has no `call`. May raise `UnreachableError`."""
 
     def rejected(self) -> bool:
         """The agent answered 401. Returns whether fresh headers are worth one more try."""

@@ -9,7 +9,7 @@ from yarl import URL
 
 from bindings.cards import decode_card
 from bindings.parameters import VERSIONS, spoken_as
-from gateway.errors import A2AError
+from gateway.protocol.errors import A2AError
 
 JSONRPC, REST, GRPC = BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")
 HTTP_SCHEMES = ("http", "https")
@@ -30,7 +30,7 @@ def parse_url(text: str) -> URL:
 
 
 class A2AAgentSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    url: str | tuple[str, ...]  # one address, or one for each replica
+    url: str | tuple[str, ...]  # one address, or one for each endpoint
     binding: str = ""  # pins, for when the card offers several or is wrong
     version: str | float = ""
     headers: dict[str, str] = {}
@@ -49,7 +49,7 @@ class A2AAgentSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
     def __post_init__(self) -> None:
         if not self.urls or len(set(self.urls)) < len(self.urls):
-            raise ValueError("url must name each replica once")
+            raise ValueError("url must name each endpoint once")
         for url in self.urls:
             parsed = _checked_url("url", url, HTTP_SCHEMES + GRPC_SCHEMES)
             if parsed.scheme in GRPC_SCHEMES and not (parsed.port and (self.card is not None or self.card_url)):
@@ -59,7 +59,7 @@ class A2AAgentSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if self.card_url:
             _checked_url("card_url", self.card_url, HTTP_SCHEMES)
         if self.grpc_address and (len(self.urls) > 1 or not re.fullmatch(r"[^/\s]+:\d+", self.grpc_address)):
-            raise ValueError("grpc_address must be host:port; for replicas, list grpc:// addresses under url")
+            raise ValueError("grpc_address must be host:port; for endpoints, list grpc:// addresses under url")
         if self.binding and not binding_named(self.binding):
             raise ValueError(f"binding must be one of {', '.join(BINDINGS)}")
         if self.version and not spoken_as(str(self.version)):

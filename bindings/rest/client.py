@@ -9,19 +9,19 @@ from yarl import URL
 
 from bindings.dialect import RestDialect
 from bindings.http.client import HttpClient
-from bindings.http.link import HttpLink
+from bindings.http.transport import HttpTransport
 from bindings.limits import WireLimits
-from bindings.link import Answer
 from bindings.refusals import lacking, refusal
+from bindings.transport import Answer
 from bindings.v03 import conventions as v03
-from gateway.errors import Reason
-from gateway.operations import Operation
+from gateway.protocol.errors import Reason
+from gateway.protocol.operations import Operation
 
 _OPENS_WITH_ERROR = re.compile(rb'\s*\{\s*"error"\s*:\s*["{]')
 _OTHER_VERB = {"GET": "POST", "POST": "GET"}
 
 
-class RestLink(HttpLink):
+class RestTransport(HttpTransport):
     def __init__(
         self, http: HttpClient, url: URL, dialect: RestDialect, stated_version: str, limits: WireLimits
     ) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from bindings.dialect import RestDialect
-from gateway.operations import Operation
+from gateway.protocol.operations import Operation
 
 
 class Endpoint(NamedTuple):

@@ -12,8 +12,8 @@ from bindings.http.streams import EventWriter
 from bindings.limits import WireLimits
 from bindings.rest.routes import Endpoint
 from bindings.v03 import conventions as v03
-from gateway.calls import Handler
-from gateway.errors import A2AError
+from gateway.ports.calls import Handler
+from gateway.protocol.errors import A2AError
 
 
 class RestServer:

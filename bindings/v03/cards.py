@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 
 from bindings.v03.generated import model as old
-from gateway.events import encode
-from gateway.model import AgentCard
+from gateway.protocol.events import encode
+from gateway.protocol.model import AgentCard
 
 Json = dict[str, Any]
 

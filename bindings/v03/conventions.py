@@ -3,7 +3,7 @@
 from typing import Any
 
 from bindings.errors import SPELLINGS
-from gateway.errors import Reason
+from gateway.protocol.errors import Reason
 
 VERSION = "0.3"
 ALIASES = ("0.2",)  # close enough on the wire to be spoken as 0.3

@@ -15,9 +15,9 @@ from bindings.v03.from_proto import FromProto
 from bindings.v03.generated.writers import WRITERS
 from bindings.v03.normalisers import JsonRpcNormaliser, RestNormaliser
 from bindings.v03.to_proto import ToProto, create_config
-from gateway.events import Event, encode
-from gateway.model import AgentCard, StreamResponse
-from gateway.operations import Operation
+from gateway.protocol.events import Event, encode
+from gateway.protocol.model import AgentCard, StreamResponse
+from gateway.protocol.operations import Operation
 
 _BY_RPC_NAME = routes.BY_NAME | {
     "TaskSubscription": Operation.SUBSCRIBE_TO_TASK,

@@ -10,9 +10,9 @@ from msgspec import Raw
 from bindings.cards import decode_card
 from bindings.codec import values, wire
 from bindings.v03 import payloads
-from gateway import model
-from gateway.errors import invalid
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.errors import invalid
+from gateway.protocol.model import ABSENT
 
 
 class FromProto:

@@ -8,7 +8,7 @@ from bindings.codec.generated import loose
 from bindings.codec.leaves import NULL, is_object
 from bindings.codec.normaliser import Normaliser
 from bindings.v03 import payloads
-from gateway import model
+from gateway.protocol import model
 
 ConfigRequest = TypeVar(
     "ConfigRequest", model.GetTaskPushNotificationConfigRequest, model.DeleteTaskPushNotificationConfigRequest

@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Raw
 
 from bindings.codec.leaves import is_object
-from gateway.errors import invalid
-from gateway.events import encode
-from gateway.model import ABSENT, Part, SendMessageRequest, TaskPushNotificationConfig
+from gateway.protocol.errors import invalid
+from gateway.protocol.events import encode
+from gateway.protocol.model import ABSENT, Part, SendMessageRequest, TaskPushNotificationConfig
 
 _WRAPPED = "data_part_compat"
 _TRUE = Raw(b"true")

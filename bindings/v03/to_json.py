@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from bindings.v03 import payloads
-from gateway import model
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.model import ABSENT
 
 _STATES = {state: state.name.lower().replace("_", "-") for state in model.TaskState}
 _STATES[model.TaskState.UNSPECIFIED] = "unknown"

@@ -6,7 +6,7 @@ from typing import Any
 from bindings.v03 import payloads
 from bindings.v03.cards import proto_card
 from bindings.v03.generated import model as old
-from gateway import model
+from gateway.protocol import model
 
 _STATES = dict(zip(model.TaskState, old.TaskState, strict=True))
 _ROLES = dict(zip(model.Role, old.Role, strict=True))

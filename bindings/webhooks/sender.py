@@ -19,11 +19,11 @@ from yarl import URL
 from bindings.push_bodies import encode_push
 from bindings.webhooks.addresses import Network, host_refusal, refusal
 from bindings.webhooks.settings import WebhookSettings
-from gateway.courier import DeliveryError
-from gateway.events import Event
-from gateway.model import TaskPushNotificationConfig
-from gateway.push import Webhook
-from gateway.store import Key
+from gateway.protocol.events import Event
+from gateway.protocol.model import TaskPushNotificationConfig
+from gateway.protocol.records import Key
+from gateway.webhooks.configs import Webhook
+from gateway.webhooks.dispatcher import DeliveryError
 
 _SMALL_BODY = 4096
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from service.agent_types import AGENT_TYPES, DEFAULT_TYPE
+from service.config.agent_types import AGENT_TYPES, DEFAULT_TYPE
 from service.config.settings import AGENT_NAME, RESERVED_NAMES, Delivery, ServiceSettings
 from service.security.settings import AgentSecurity, SecuritySettings
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from service.agent_types import AGENT_TYPES, DEFAULT_TYPE
 from service.config import rules
+from service.config.agent_types import AGENT_TYPES, DEFAULT_TYPE
 from service.config.problems import ConfigError, Place, Problem, nearest
 from service.config.reader import FAILED, Reader, fields_of, is_section, options, shape
 from service.config.settings import AgentConfig, Config, Delivery, ServiceSettings

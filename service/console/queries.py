@@ -8,13 +8,14 @@ from fastapi import Request
 from msgspec import Meta, Raw, Struct
 
 from bindings.http.calls import call_from
-from gateway.access import no_credential
-from gateway.callers import Caller
-from gateway.errors import A2AError, Reason, task_not_found
-from gateway.events import Event, Kind
-from gateway.model import TaskState
-from gateway.observer import OK, AuditRecord
-from service.parts import Parts
+from gateway.admission.access import no_credential
+from gateway.admission.callers import Caller
+from gateway.ports.observer import OK, AuditRecord
+from gateway.protocol.errors import A2AError, Reason, task_not_found
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.model import TaskState
+from gateway.protocol.records import Key
+from service.assembly.components import Components
 from storage.overview import Overview, Summary
 
 PAGE_SIZE = 50
@@ -42,9 +43,9 @@ class _Position(Struct, forbid_unknown_fields=True):
 class Queries:
     """Even an operator sees only the agents that it is granted."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._overview = Overview(parts.store.pool)
+    def __init__(self, components: Components) -> None:
+        self._components = components
+        self._overview = Overview(components.store.pool)
 
     async def session(self, request: Request) -> object:
         caller = await self._caller(request)
@@ -56,7 +57,7 @@ class Queries:
         if search.caller not in ("", caller.id):
             _check_operator(caller)
         owner = search.caller or (None if caller.operator else caller.id)
-        tenants = [name for name in self._parts.front.usable(caller) if search.agent in ("", name)]
+        tenants = [name for name in self._components.handler.usable(caller) if search.agent in ("", name)]
         state = None if search.state is TaskState.UNSPECIFIED else search.state
         found = await self._overview.with_id(tenants, owner, search.id) if search.id else []
         if not found:
@@ -67,24 +68,26 @@ class Queries:
     async def events(self, request: Request) -> object:
         """A page of any caller's task's events."""
         caller = _check_operator(await self._caller(request))
-        position, store = _parameters(request, _Position), self._parts.store
-        key = position.agent, position.task
-        head = await store.head(key) if position.agent in self._parts.front.usable(caller) else None
+        position, store = _parameters(request, _Position), self._components.store
+        key = Key(position.agent, position.task)
+        head = await store.head(key) if position.agent in self._components.handler.usable(caller) else None
         if head is None:
             raise task_not_found(position.task)
         events = (await store.events({key: position.after})).get(key, [])
         if events:
             call = call_from(request.scope)
-            self._parts.security.audit.record(AuditRecord("InspectTask", OK, call.binding, call.peer, caller.id, *key))
+            self._components.security.audit.record(
+                AuditRecord("InspectTask", OK, call.binding, call.peer, caller.id, *key)
+            )
         return {"events": [Raw(event.json) for event in events], "last": head.seq}
 
     async def webhooks(self, request: Request) -> object:
         caller = _check_operator(await self._caller(request))
-        failures = await self._parts.push.outbox.failures(self._parts.front.usable(caller))
+        failures = await self._components.push.outbox.failures(self._components.handler.usable(caller))
         return {"failures": [failure._asdict() for failure in failures]}
 
     async def _caller(self, request: Request) -> Caller:
-        caller = await self._parts.front.identify(call_from(request.scope))
+        caller = await self._components.handler.identify(call_from(request.scope))
         if caller.anonymous:
             raise no_credential()
         return caller

@@ -7,9 +7,9 @@ from pathlib import Path
 from fastapi import FastAPI, Request
 from starlette.responses import RedirectResponse, Response
 
-from service.catalog import private_json
+from service.assembly.components import Components
 from service.console.queries import Queries
-from service.parts import Parts
+from service.pages.catalog import private_json
 
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -26,8 +26,8 @@ _HEADERS = {
 }
 
 
-def add_routes(pages: FastAPI, parts: Parts) -> None:
-    queries = Queries(parts)
+def add_routes(pages: FastAPI, components: Components) -> None:
+    queries = Queries(components)
     for query in (queries.session, queries.tasks, queries.events, queries.webhooks):
         pages.add_route(f"/-/console/api/{query.__name__}", partial(_answer, query))
     for path in _STATIC.iterdir():

@@ -5,20 +5,22 @@ from collections.abc import Mapping, Sequence
 
 from bindings.cards import decode_card
 from bindings.remote.hooks import Hooks, Tls
-from gateway.access import LocalUser, Offer, Policy, guest
-from gateway.agents import Tenant
-from gateway.callers import LOCAL, Authenticator, Caller
-from gateway.cards import Addresses, Listing
-from gateway.limits import AGENT_LIMITS, Limits
-from gateway.vault import Vault
-from service.security import card_signatures, jose, tls
+from gateway.admission.access import LocalUser, Policy, TenantPolicy, guest
+from gateway.admission.callers import LOCAL, Authenticator, Caller
+from gateway.admission.cards import Addresses, Listing
+from gateway.admission.limits import AGENT_LIMITS, Limits
+from gateway.loops import start_core_loop
+from gateway.ports.agent import Tenant
+from gateway.ports.vault import Vault
+from service.security import tls
 from service.security.audit import AuditLog
-from service.security.credentials import Credentials, caller_limits
-from service.security.keyring import Keyring, vault_of
+from service.security.callers.credentials import Credentials, caller_limits
+from service.security.callers.schemes import SchemeBook
+from service.security.callers.tokens import Tokens
+from service.security.keys import card_signatures, jose
+from service.security.keys.keyring import Keyring, vault_of
 from service.security.outbound import AgentCredentials, GatewayTokens
-from service.security.schemes import SchemeBook
 from service.security.settings import AgentSecurity, SecuritySettings
-from service.security.tokens import Tokens
 from storage.pool import Pool
 
 
@@ -39,7 +41,7 @@ class Security:
         security = cls(settings, pool)
         security.keyring.configure(settings.signing)
         await security.keyring.refresh()
-        security._refreshing = asyncio.create_task(security.keyring.keep_fresh())
+        security._refreshing = start_core_loop(security.keyring.keep_fresh())
         return security
 
     async def close(self) -> None:
@@ -64,7 +66,7 @@ class Security:
         default_agent: str = "",
         backends: Mapping[str, Sequence[str]] | None = None,
     ) -> Policy:
-        """Take up settings that have passed `checks.problems`, and give the policy for `Front.apply`."""
+        """Take up settings that have passed `checks.problems`, and give the policy for `RequestHandler.apply`."""
         self.keyring.configure(settings.signing)
         self.keyring.public_url = addresses.url.rstrip("/")
         self.audit.flush()
@@ -72,7 +74,7 @@ class Security:
         await self._take_issuers(settings)
 
         book = SchemeBook(settings)
-        offers = {}
+        policies = {}
         for name, agent in agents.items():
             listing = Listing(
                 tenant=name,
@@ -83,7 +85,7 @@ class Security:
                 backends=tuple(backends.get(name, ())) if backends else (),
                 signed=settings.signing.cards,
             )
-            offers[name] = Offer(
+            policies[name] = TenantPolicy(
                 tenant=tenants[name],
                 listing=listing,
                 limits=agent_limits(settings, agent),
@@ -92,7 +94,7 @@ class Security:
                 private_card=agent.private_card,
                 forward_credential=agent.forward_credential,
             )
-        return Policy(offers, self._authenticator(settings, agents), default_agent or "")
+        return Policy(policies, self._authenticator(settings, agents), default_agent or "")
 
     async def _take_issuers(self, settings: SecuritySettings) -> None:
         if settings.issuers != (before := self._tokens).settings:

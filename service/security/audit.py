@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 
 import msgspec
 
-from gateway.events import encode
-from gateway.observer import AuditRecord
-from service import logs
+from gateway.ports.observer import AuditRecord
+from gateway.protocol.events import encode
+from service.telemetry import logs
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
-from gateway.access import LOOPBACK
-from service.security import api_keys
+from gateway.admission.access import LOOPBACK
+from service.security.callers import api_keys
 from service.security.settings import Agents, AgentSecurity, IssuerSettings, SecuritySettings, several
 
 Place = tuple[str, ...]
@@ -95,7 +95,7 @@ def _own_files(settings: SecuritySettings) -> Problems:
         if listener.mutual_grpc and not (listener.client_ca and listener.client_certificates == "optional"):
             yield ("tls", "mutual_grpc"), "needs client_ca, and client_certificates: optional"
     for path in settings.signing.keys:
-        from service.security import jose
+        from service.security.keys import jose
 
         yield from _loads(("signing", "keys"), partial(jose.read_signing_keys, [path]), path)
     if settings.audit_log not in ("stderr", "stdout", "off"):
@@ -119,7 +119,7 @@ def _agent(place: Place, agent: AgentSecurity) -> Problems:
         else:
             yield from _loads((*place, "tls"), partial(tls.client_context, own), own.ca, own.certificate, own.key)
     for path in agent.card_keys:
-        from service.security import jose
+        from service.security.keys import jose
 
         yield from _loads((*place, "card_keys"), partial(jose.read_keys, path), path)
 

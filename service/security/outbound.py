@@ -7,15 +7,16 @@ from time import monotonic, time
 
 import msgspec
 
-from gateway.agents import Errand, Origin
-from gateway.errors import UnreachableError
-from gateway.events import encode
-from gateway.vault import UnsealError, Vault, credential_place
-from service.security import jose
-from service.security.expiring import Expiring
-from service.security.flights import Flights
-from service.security.keyring import Keyring
-from service.security.provider import Provider, ProviderError, basic_auth
+from gateway.ports.agent import AgentCallContext
+from gateway.ports.vault import UnsealError, Vault, credential_place
+from gateway.protocol.commands import Origin
+from gateway.protocol.errors import UnreachableError
+from gateway.protocol.events import encode
+from service.security.callers.expiring import Expiring
+from service.security.callers.flights import Flights
+from service.security.callers.provider import Provider, ProviderError, basic_auth
+from service.security.keys import jose
+from service.security.keys.keyring import Keyring
 from service.security.settings import AgentSecurity, OAuthClientSettings
 
 TOKEN_HEADER = "a2a-gateway-token"
@@ -112,8 +113,8 @@ class AgentCredentials:
         self._vault = vault if settings.forward_credential else None
         self._oauth = OAuthClient(settings.oauth) if settings.oauth else None
 
-    async def headers(self, errand: Errand | None) -> dict[str, str]:
-        origin = errand.origin if errand else _GATEWAY
+    async def headers(self, call: AgentCallContext | None) -> dict[str, str]:
+        origin = call.origin if call else _GATEWAY
         headers = {"authorization": f"Bearer {await self._oauth.token()}"} if self._oauth else {}
         if self._tokens:
             headers[TOKEN_HEADER] = self._tokens.token(self._tenant, origin)

@@ -39,7 +39,7 @@ def bridged(start_session_gateway, agent, service, late_service):
             "plain": {
                 "type": "http",
                 "url": f"{service.url}/run?mode=fast",
-                "card": {"name": "Plain", "description": "Runs things."},
+                "card": {"name": "Plain", "description": "RunRegistry things."},
             },
             "guarded": {
                 "type": "http",

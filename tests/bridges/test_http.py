@@ -31,8 +31,8 @@ async def ended(client, task_id):
 
 
 async def test_the_card_comes_from_the_config_or_from_defaults(plain, client_of):
-    assert (plain.card.name, plain.card.description) == ("Plain", "Runs things.")
-    assert [(skill.id, skill.description) for skill in plain.card.skills] == [("plain", "Runs things.")]
+    assert (plain.card.name, plain.card.description) == ("Plain", "RunRegistry things.")
+    assert [(skill.id, skill.description) for skill in plain.card.skills] == [("plain", "RunRegistry things.")]
     async with client_of("chat") as chat:
         assert (chat.card.name, chat.card.description) == ("chat", "Chat with the language model tiny.")
 

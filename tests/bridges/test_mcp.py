@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 from msgspec import Raw
 
 from bindings.mcp.results import of_message
-from gateway.model import Message, Part, Role
+from gateway.protocol.model import Message, Part, Role
 from tests.agents.client import state, text
 from tests.agents.raw import RawAgent, agent_message
 from tests.bridges.conftest import ALICE, BOB, SLOW
@@ -55,7 +55,7 @@ async def test_a_caller_gets_a_tool_for_each_agent_it_may_use(bridged, mode):
 
     async with session(bridged, ALICE, mode) as alice:
         [tool] = [tool for tool in (await alice.list_tools()).tools if tool.name == "plain"]
-    assert (tool.title, tool.description) == ("Plain", "Runs things.")
+    assert (tool.title, tool.description) == ("Plain", "RunRegistry things.")
     assert list(tool.input_schema["properties"]) == ["message", "context_id", "task_id"]
     assert tool.input_schema["required"] == ["message"]
 
@@ -239,5 +239,5 @@ async def test_the_limit_on_a_requests_size_holds(public):
 
 
 def test_a_gateway_starts_without_the_mcp_package():
-    probe = "import sys, service.worker; print('bindings.mcp.endpoint' in sys.modules, 'mcp' in sys.modules)"
+    probe = "import sys, service.process.worker; print('bindings.mcp.endpoint' in sys.modules, 'mcp' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).split() == ["True", "False"]

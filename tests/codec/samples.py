@@ -14,9 +14,9 @@ from google.protobuf.message import Message
 from bindings.codec.generated.readers import READERS
 from bindings.dialects import dialects
 from bindings.json_text import check_json
-from gateway.errors import A2AError, Reason
-from gateway.events import encode
-from gateway.operations import Operation
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import encode
+from gateway.protocol.operations import Operation
 
 DIALECTS = {
     f"{binding} {version}": dialect

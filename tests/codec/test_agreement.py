@@ -9,9 +9,9 @@ from a2a.compat.v0_3 import a2a_v0_3_pb2, conversions, types
 from a2a.compat.v0_3.proto_utils import FromProto, ToProto
 from google.protobuf import json_format
 
-from gateway import model
-from gateway.events import Event, Kind, encode
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.events import Event, Kind, encode
+from gateway.protocol.operations import Operation
 from tests.codec.samples import DIALECTS, as_model, body, plain, sample
 
 SEEDS = range(25)

@@ -8,9 +8,9 @@ from a2a.compat.v0_3.proto_utils import FromProto
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 
 from bindings.cards import decode_card, encode_card
-from gateway import model
-from gateway.errors import Reason
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.errors import Reason
+from gateway.protocol.operations import Operation
 from tests.codec.samples import DIALECTS, as_model, plain, refusal, sample
 
 EXTENDED = Operation.GET_EXTENDED_AGENT_CARD

@@ -10,11 +10,11 @@ import pytest
 from bindings.cards import encode_card
 from bindings.codec.generated import loose
 from bindings.json_text import check_json
-from gateway import model
-from gateway.errors import A2AError, Reason
-from gateway.events import encode
-from gateway.operations import Operation
-from gateway.validation import validate
+from gateway.protocol import model
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import encode
+from gateway.protocol.operations import Operation
+from gateway.protocol.validation import validate
 from tests.codec.samples import DIALECTS, as_model, sample, value
 
 pytestmark = pytest.mark.fuzz

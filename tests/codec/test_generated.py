@@ -11,7 +11,7 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from bindings import openapi
 from bindings.descriptors import POOL, SERVICES
-from gateway.operations import Operation
+from gateway.protocol.operations import Operation
 from tests.codec.samples import DIALECTS, as_model, plain, sample
 
 

@@ -4,7 +4,7 @@ from random import Random
 import pytest
 
 from bindings.json_text import check_json
-from gateway.errors import Reason
+from gateway.protocol.errors import Reason
 from tests.codec.samples import refusal, request, value
 
 DATA = b'{"message":{"messageId":"m","role":"ROLE_USER","parts":[{"data":%b}]}}'

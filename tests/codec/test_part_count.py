@@ -1,10 +1,10 @@
 import pytest
 
 from bindings.dialects import dialects
-from gateway.errors import A2AError
-from gateway.model import Message, Part, Role, SendMessageRequest
-from gateway.operations import Operation
-from gateway.validation import MAX_ITEMS, validate
+from gateway.protocol.errors import A2AError
+from gateway.protocol.model import Message, Part, Role, SendMessageRequest
+from gateway.protocol.operations import Operation
+from gateway.protocol.validation import MAX_ITEMS, validate
 
 
 def send(parts, **fields):

@@ -10,9 +10,9 @@ from msgspec import Raw
 
 from bindings.codec import values
 from bindings.dialects import dialects
-from gateway import model
-from gateway.errors import Reason
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.errors import Reason
+from gateway.protocol.operations import Operation
 from tests.codec.samples import DIALECTS, plain, refusal, request, sending
 from tests.harness import eventually
 

@@ -8,10 +8,10 @@ from a2a.types import a2a_pb2
 
 from bindings.codec.replies import ArtifactPositions
 from bindings.push_bodies import encode_push
-from gateway import model
-from gateway.errors import Reason
-from gateway.events import Event, Kind
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.errors import Reason
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.operations import Operation
 from tests.codec.samples import DIALECTS, JSON_DIALECTS, body, plain, refusal
 
 each_json_dialect = pytest.mark.parametrize("dialect", JSON_DIALECTS)

@@ -4,9 +4,9 @@ import pytest
 from a2a.compat.v0_3 import a2a_v0_3_pb2 as old
 from a2a.types import a2a_pb2
 
-from gateway.errors import Reason
-from gateway.operations import Operation
-from gateway.validation import validate
+from gateway.protocol.errors import Reason
+from gateway.protocol.operations import Operation
+from gateway.protocol.validation import validate
 from tests.codec.samples import DIALECTS, JSON_DIALECTS, body, plain, refusal, request, sending
 
 each_json_dialect = pytest.mark.parametrize("dialect", JSON_DIALECTS)

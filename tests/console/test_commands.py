@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import pytest
 
-from service.cli import run
-from service.client.commands import STATES
-from service.client.display import state_name
+from service.cli.client.commands import STATES
+from service.cli.client.display import state_name
+from service.cli.main import run
 from storage.states import NUMBERS
 from tests.agents import raw
 from tests.console.conftest import ESCAPES, KEYS

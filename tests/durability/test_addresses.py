@@ -6,7 +6,7 @@ import pytest
 
 from bindings.webhooks.addresses import host_refusal, refusal
 from bindings.webhooks.settings import WebhookSettings
-from gateway.courier import LONGEST_RETRY, retry_pause
+from gateway.webhooks.dispatcher import LONGEST_RETRY, retry_pause
 
 REFUSED = {
     "unspecified": "0.0.0.0 0.1.2.3 ::",

@@ -6,7 +6,7 @@ import json
 import pytest
 from a2a import types
 
-from gateway.courier import STUCK_PER_HOST, WINDOW
+from gateway.webhooks.dispatcher import STUCK_PER_HOST, WINDOW
 from storage.pool import Pool
 from storage.push import PushStore
 from tests.agents import raw

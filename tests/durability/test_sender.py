@@ -8,10 +8,10 @@ from standardwebhooks import WebhookVerificationError
 
 from bindings.webhooks.sender import HttpSender
 from bindings.webhooks.settings import WebhookSettings
-from gateway.courier import DeliveryError
-from gateway.events import Event, Kind
-from gateway.model import AuthenticationInfo, TaskPushNotificationConfig
-from gateway.push import Webhook
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.model import AuthenticationInfo, TaskPushNotificationConfig
+from gateway.webhooks.configs import Webhook
+from gateway.webhooks.dispatcher import DeliveryError
 
 LOOPBACK = WebhookSettings(allow=("127.0.0.0/8",))
 EVENT = Event(7, Kind.STATUS, '{"statusUpdate":{"taskId":"é"}}'.encode())

@@ -5,11 +5,12 @@ import itertools
 
 import pytest
 
-from gateway.agents import Origin, Tenant
-from gateway.calls import Admitted, Call
-from gateway.engine import Engine
-from gateway.errors import A2AError, Reason
-from gateway.model import (
+from gateway.engine.service import Engine
+from gateway.ports.agent import Tenant
+from gateway.ports.calls import Admitted, Call
+from gateway.protocol.commands import Origin
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.model import (
     Artifact,
     GetTaskRequest,
     Message,
@@ -82,32 +83,32 @@ class PlayedAgent:
     def choose(self):
         return ""
 
-    def is_up(self, replica):
+    def is_up(self, endpoint):
         return True
 
-    async def reach(self, replica):
+    async def reach(self, endpoint):
         pass
 
-    async def send(self, errand, request, *, stream):
+    async def send(self, call_context, request, *, stream):
         self.sent.append(request)
         while (batch := await self.replies.get()) is not None:
             if isinstance(batch, Exception):
                 raise batch
             yield batch
 
-    async def subscribe(self, errand, task_id):
+    async def subscribe(self, call_context, task_id):
         for batch in ():
             yield batch
 
-    async def get(self, errand, task_id):
+    async def get(self, call_context, task_id):
         if self.snapshot is None:
             raise A2AError(Reason.TASK_NOT_FOUND, "no such task")
         return self.snapshot.task
 
-    async def cancel(self, errand, request):
-        return await self.get(errand, request.id)
+    async def cancel(self, call_context, request):
+        return await self.get(call_context, request.id)
 
-    async def tasks_in(self, errand, context_id):
+    async def tasks_in(self, call_context, context_id):
         return [self.snapshot.task] if self.snapshot else []
 
 

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from msgspec import Raw
 
-from gateway import lifecycle
-from gateway.artifacts import difference
-from gateway.errors import A2AError
-from gateway.fold import Fold
-from gateway.model import Artifact, Part, StreamResponse, TaskState
+from gateway.engine.run.artifacts import difference
+from gateway.protocol import lifecycle
+from gateway.protocol.errors import A2AError
+from gateway.protocol.fold import Fold
+from gateway.protocol.model import Artifact, Part, StreamResponse, TaskState
+from gateway.protocol.records import Key
 from storage.retention import purge
 from tests.engine.conftest import ask, chunk, read_all, said, status, task
 from tests.harness import ROOT, sql
@@ -67,7 +68,7 @@ async def test_snapshots_of_a_long_conversation_stay_few(replica, played, databa
     for _ in range(100):
         played.play([task(WORKING), status(ASKING, said("and then?"))])
         task_id = (await replica.send(ask(task_id=task_id))).id
-        stored = await replica.store.task(("billing", task_id))
+        stored = await replica.store.task(Key("billing", task_id))
         snapshots.add(stored.snapshot and stored.snapshot.seq)
     assert 2 < len(snapshots) < 10
     assert len((await replica.get(task_id)).history) == 199
@@ -87,7 +88,7 @@ async def test_a_stalled_subscriber_holds_little_and_misses_nothing(replica, pla
 
 
 async def test_only_the_subscription_to_an_erased_task_is_ended(start_replica, played, monkeypatch):
-    monkeypatch.setattr("gateway.upkeep._ROLL_CALL", 0)
+    monkeypatch.setattr("gateway.engine.coordinator._ROLL_CALL", 0)
     replica, streams = await start_replica(), {}
     for caller in ("erased", "kept"):
         played.play([task(ASKING, said("which?"))])

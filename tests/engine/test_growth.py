@@ -7,8 +7,9 @@ import msgspec
 import pytest
 from msgspec import Raw
 
-from gateway import fold
-from gateway.model import StreamResponse, TaskState
+from gateway.protocol import fold
+from gateway.protocol.model import StreamResponse, TaskState
+from gateway.protocol.records import Key
 from tests.engine.conftest import ask, chunk, read_all, said, status, task
 from tests.harness import eventually
 
@@ -30,7 +31,7 @@ def with_one_id_twice(state):
 async def test_looking_at_an_unchanged_task_adds_no_events(replica, played, shown, state):
     key, seen = [], []
 
-    async def get(errand, task_id):
+    async def get(call_context, task_id):
         await eventually(lambda: key)
         await replica.store.flush()
         seen.append((await replica.store.head(key[0])).seq)
@@ -39,7 +40,7 @@ async def test_looking_at_an_unchanged_task_adds_no_events(replica, played, show
     played.get = get
     played.play([shown(state)], None)
     task_id = (await replica.send(ask(immediate=True))).id
-    key.append(("billing", task_id))
+    key.append(Key("billing", task_id))
     await read_all(await replica.subscribe(task_id, last_event_id=0))
     assert seen == [seen[0]] * 4
 
@@ -76,7 +77,7 @@ async def test_a_subscription_is_not_read_while_nothing_commits(replica, played)
         await go_on.wait()
         await commit(writes)
 
-    async def subscribe(errand, task_id):
+    async def subscribe(call_context, task_id):
         await replica.store.flush()
         writer._commit = held
         for number in range(40):
@@ -98,7 +99,7 @@ async def test_a_subscription_is_not_read_while_nothing_commits(replica, played)
 async def test_a_lone_quick_task_costs_two_commits(replica, played, monkeypatch, turns_apart):
     monkeypatch.setattr("storage.writer._GATHER_SECONDS", 10)
 
-    async def send(errand, request, *, stream):
+    async def send(call_context, request, *, stream):
         yield [task(WORKING)]
         for _ in range(turns_apart):
             await asyncio.sleep(0)

@@ -1,7 +1,7 @@
 import time
 import uuid
 
-from gateway.ids import mint
+from gateway.protocol.ids import mint
 
 
 def test_minted_ids_are_uuids_that_tell_their_time_and_share_no_random_part():

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gateway.errors import A2AError, Reason, UnreachableError
-from gateway.model import CancelTaskRequest, TaskState
+from gateway.ports.store import RunAction
+from gateway.protocol.errors import A2AError, Reason, UnreachableError
+from gateway.protocol.model import CancelTaskRequest, TaskState
 from tests.engine.conftest import ask, read_all, said, status, task
 from tests.harness import eventually
 
@@ -28,7 +29,7 @@ async def being_recorded(replica, request):
     commit = writer._commit
 
     async def held(writes):
-        if any(write.new_turn for write in writes):
+        if any(write.action is RunAction.RECORD_TURN for write in writes):
             reached.set()
             await go_on.wait()
         await commit(writes)
@@ -49,7 +50,7 @@ async def at_rest(replica, task_id):
 async def test_a_follow_up_is_followed_when_the_last_stream_is_still_closing(replica, played):
     closing, send = asyncio.Event(), played.send
 
-    async def slow_to_close(errand, request, *, stream):
+    async def slow_to_close(call_context, request, *, stream):
         played.send = send
         try:
             yield [task(WORKING)]
@@ -102,11 +103,11 @@ async def test_a_question_asked_while_a_follow_up_is_recorded_outlives_its_refus
 
 
 async def test_a_standing_cancel_gives_up_on_an_agent_that_stays_away(start_replica, played, monkeypatch):
-    async def away(errand, request):
+    async def away(call_context, request):
         await asyncio.sleep(0.05)
         raise UnreachableError("down")
 
-    monkeypatch.setattr("gateway.canceling._PATIENCE", 0)
+    monkeypatch.setattr("gateway.engine.run.canceling._PATIENCE", 0)
     replica, played.cancel = await start_replica(outage_deadline=0.1), away
     played.play([task(ASKING, said("which?"))])
     asking = await replica.send(ask())

@@ -9,7 +9,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from gateway.model import TaskState
+from gateway.protocol.model import TaskState
 from storage import batch_statement, coordination, reads
 from storage.migrate import HEAD, SCRIPTS, VERSION_TABLE, MigrationError, migrate
 from storage.pool import connect

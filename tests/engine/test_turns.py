@@ -3,8 +3,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
-from gateway.model import CancelTaskRequest, ListTasksRequest, StreamResponse, TaskState
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.model import CancelTaskRequest, ListTasksRequest, StreamResponse, TaskState
 from tests.engine.conftest import ask, chunk, read_all, said, status, task
 from tests.harness import eventually, sql
 
@@ -68,12 +68,12 @@ async def test_a_second_message_waits_for_the_context_to_be_named(replica, playe
 
 
 async def test_a_lost_reply_is_found_in_the_context_or_fails_the_task(replica, played):
-    played.play(BrokenOffError("cut"))
+    played.play(OutcomeUnknownError("cut"))
     lost = await replica.send(ask())
     assert lost.status.state is TaskState.FAILED
     assert "not sent again" in lost.status.message.parts[0].text
 
-    played.play([task(DONE, said("one"))], BrokenOffError("cut"))
+    played.play([task(DONE, said("one"))], OutcomeUnknownError("cut"))
     request = ask(context_id=(await replica.send(ask())).context_id)
     played.snapshot = task(DONE, said("found"), id="second", history=[request.message])
     assert (await replica.send(request)).status.message.parts[0].text == "found"
@@ -102,7 +102,7 @@ async def test_a_refusal_after_a_stale_snapshot_leaves_the_task_as_it_was(replic
 
 
 async def test_a_turn_that_brings_an_artifact_and_no_new_status_still_ends(replica, played, monkeypatch):
-    monkeypatch.setattr("gateway.following.LINGER", 0.05)
+    monkeypatch.setattr("gateway.engine.run.following.LINGER", 0.05)
     played.snapshot = task(ASKING, said("more?"))
     played.snapshot.task.status.timestamp = datetime.now(UTC)
     played.play([played.snapshot], [chunk("draft")], None)
@@ -219,7 +219,7 @@ async def test_a_subscription_that_opens_during_a_takeover_misses_nothing(start_
         return ()
 
     monkeypatch.setattr(taker.store, "task", slow_read)
-    monkeypatch.setattr(taker.engine._audience, "refresh", no_refresh)
+    monkeypatch.setattr(taker.engine._hub, "refresh", no_refresh)
     opening = asyncio.create_task(taker.subscribe(sender.task_id))
     await has_read.wait()
     played.snapshot = task(WORKING)

@@ -15,7 +15,7 @@ import yaml
 
 from service import healthcheck
 from service.config.source import Source
-from service.reloading import NEED_RESTART
+from service.process.reloading import NEED_RESTART
 from tests.harness import ROOT, environment, require_program
 from tests.security.pki import Authority
 from tests.service.calls import request, send

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import yaml
 
-from service.cli import parser
+from service.cli.main import parser
 from service.config.source import Source
 from tests.harness import ROOT
 from tests.manual.pages import PAGES, every

@@ -2,7 +2,7 @@
 
 import pytest
 
-from service.security import api_keys
+from service.security.callers import api_keys
 from tests.harness import free_port
 from tests.security.backend import Backend
 from tests.security.issuer import LocalIssuer

@@ -3,8 +3,8 @@
 import pytest
 
 from bindings.dialects import dialects
-from gateway import model
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
 from tests.agents.forms import FORMS, GRPC, GRPC_03, JSONRPC, REST
 from tests.harness import eventually
 from tests.security.conftest import ALICE, BOB, OUTSIDER, UNSCOPED

@@ -12,10 +12,10 @@ from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from bindings.cards import decode_card, encode_card
-from gateway import model
-from gateway.operations import Operation
-from service.security import card_signatures, jose
-from service.security.schemes import SchemeBook
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
+from service.security.callers.schemes import SchemeBook
+from service.security.keys import card_signatures, jose
 from service.security.settings import SecuritySettings
 from tests.agents.forms import FORMS
 from tests.security.conftest import ALICE, BOB, OUTSIDER

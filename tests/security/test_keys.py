@@ -6,11 +6,11 @@ import json
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from gateway.vault import UnsealError
-from service.security import keyring
-from service.security.keyring import Keyring
+from gateway.ports.vault import UnsealError
+from service.security.keys import keyring
+from service.security.keys.keyring import Keyring
+from service.security.keys.vault import AesVault
 from service.security.settings import SigningSettings
-from service.security.vault import AesVault
 from storage.pool import Pool
 from tests.harness import cli, sql, wait_until
 from tests.security.pki import write_key

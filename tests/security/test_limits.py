@@ -5,10 +5,11 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from gateway import limits, model
-from gateway.errors import A2AError
-from gateway.limits import Limits, Meter
-from gateway.operations import Operation
+from gateway.admission import limits
+from gateway.admission.limits import Limits, Meter
+from gateway.protocol import model
+from gateway.protocol.errors import A2AError
+from gateway.protocol.operations import Operation
 from tests.agents.forms import FORMS, GRPC, JSONRPC
 from tests.harness import eventually
 from tests.security.conftest import ALICE, BOB

@@ -11,7 +11,7 @@ from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.utils.signing import create_agent_card_signer
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from gateway.errors import UnreachableError
+from gateway.protocol.errors import UnreachableError
 from service.security.assembly import agent_hooks
 from service.security.outbound import OAuthClient
 from service.security.settings import AgentSecurity, OAuthClientSettings

@@ -5,8 +5,8 @@ import subprocess
 from base64 import b64encode
 from pathlib import Path
 
-from gateway import model
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
 from tests.agents.forms import FORMS
 from tests.harness import eventually, free_port
 from tests.security.backend import Backend

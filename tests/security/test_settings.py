@@ -4,7 +4,7 @@ import msgspec
 import pytest
 import yaml
 
-from service.security import api_keys
+from service.security.callers import api_keys
 from service.security.checks import problems
 from service.security.settings import AgentSecurity, SecuritySettings
 from tests.harness import cli

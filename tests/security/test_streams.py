@@ -3,8 +3,8 @@
 import time
 from contextlib import AsyncExitStack
 
-from gateway import model
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
 from tests.agents import raw
 from tests.agents.forms import FORMS
 from tests.harness import eventually

@@ -6,8 +6,8 @@ import aiohttp
 import pytest
 from cryptography import x509
 
-from gateway import model
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
 from tests.agents.forms import FORMS, GRPC, JSONRPC
 from tests.harness import eventually, free_port
 from tests.security.conftest import ALICE

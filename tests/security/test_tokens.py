@@ -12,12 +12,12 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from gateway.calls import Call
-from gateway.errors import A2AError, Reason
-from service.security import issuer as issuer_module
-from service.security.credentials import Credentials
+from gateway.ports.calls import Call
+from gateway.protocol.errors import A2AError, Reason
+from service.security.callers import issuer as issuer_module
+from service.security.callers.credentials import Credentials
+from service.security.callers.tokens import Tokens
 from service.security.settings import SecuritySettings
-from service.security.tokens import Tokens
 from tests.harness import eventually
 from tests.security.issuer import AUDIENCE, CLIENT, LocalIssuer
 

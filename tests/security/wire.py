@@ -13,8 +13,8 @@ import grpc
 
 from bindings.dialects import dialects
 from bindings.grpc.status import decode_details
-from gateway import model
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
 from tests.agents.forms import JSONRPC, Form
 from tests.harness import Gateway
 

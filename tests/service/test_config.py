@@ -5,7 +5,7 @@ from textwrap import dedent
 
 import pytest
 
-from service import cli
+from service.cli import main as cli
 from service.config import units
 from service.config.addresses import Address
 from service.config.problems import ConfigError

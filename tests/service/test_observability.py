@@ -10,10 +10,10 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from gateway.observer import AuditRecord
-from service import logs
-from service.logs import JsonFormatter, TextFormatter
+from gateway.ports.observer import AuditRecord
 from service.security.audit import AuditLog
+from service.telemetry import logs
+from service.telemetry.logs import JsonFormatter, TextFormatter
 from tests.agents.client import connect
 from tests.agents.forms import FORMS
 from tests.harness import eventually, free_port

@@ -11,10 +11,10 @@ import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from service import cli as command_line
-from service import reloading
+from service.cli import main as command_line
 from service.config.problems import ConfigError
 from service.config.source import Source
+from service.process import reloading
 from tests.harness import SECRET_KEY, Gateway, cli, eventually, free_port, wait_until
 from tests.service.calls import alive, request, send
 

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from service.config.schema import schema
-from service.metrics import FAMILIES
-from service.reloading import NEED_RESTART
+from service.process.reloading import NEED_RESTART
+from service.telemetry.metrics import FAMILIES
 from tests.harness import ROOT
 from tests.service.test_config import SAMPLE
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from aiohttp import web
 
 from bindings.remote.agent import A2AAgent
-from gateway import model
-from gateway.agents import Errand, Origin
+from gateway.ports.agent import AgentCallContext
+from gateway.protocol import model
+from gateway.protocol.commands import Origin
 
 CARD_PATH = "/.well-known/agent-card.json"
 DONE = {"id": "t1", "contextId": "c1", "status": {"state": "TASK_STATE_COMPLETED"}}
@@ -102,11 +103,11 @@ def error(code: int, message: str = "refused") -> dict:
     return {"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": message}}
 
 
-def errand(caller: str = "shop", context: str = "c", replica: str = "", **origin: Any) -> Errand:
+def call_context(caller: str = "shop", context: str = "c", endpoint: str = "", **origin: Any) -> AgentCallContext:
     async def earlier(count: int) -> list[model.Task]:
         return []
 
-    return Errand("billing", Origin(caller, **origin), context, replica, earlier)
+    return AgentCallContext("billing", Origin(caller, **origin), context, endpoint, earlier)
 
 
 def request(text: str = "hi", task_id: str = "") -> model.SendMessageRequest:
@@ -115,5 +116,7 @@ def request(text: str = "hi", task_id: str = "") -> model.SendMessageRequest:
     return model.SendMessageRequest(message=message)
 
 
-async def send(agent: A2AAgent, *, stream: bool = False, on: Errand | None = None) -> list[model.StreamResponse]:
-    return [event async for batch in agent.send(on or errand(), request(), stream=stream) for event in batch]
+async def send(
+    agent: A2AAgent, *, stream: bool = False, on: AgentCallContext | None = None
+) -> list[model.StreamResponse]:
+    return [event async for batch in agent.send(on or call_context(), request(), stream=stream) for event in batch]

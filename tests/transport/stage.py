@@ -14,10 +14,10 @@ from bindings.grpc.server import GrpcServer
 from bindings.http.app import ProtocolApp
 from bindings.http.connection import guarded_protocol
 from bindings.limits import WireLimits
-from gateway import model
-from gateway.calls import Call
-from gateway.events import Event, Kind
-from gateway.operations import Operation
+from gateway.ports.calls import Call
+from gateway.protocol import model
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.operations import Operation
 
 TASK = model.Task(id="t1", context_id="c1", status=model.TaskStatus(state=model.TaskState.COMPLETED))
 

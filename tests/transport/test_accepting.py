@@ -5,7 +5,7 @@ import grpc
 import pytest
 
 from bindings.dialects import dialects
-from gateway.operations import Operation
+from gateway.protocol.operations import Operation
 from tests.transport.quirky import request
 
 

@@ -10,11 +10,22 @@ from bindings.errors import ERROR_INFO
 from bindings.limits import WireLimits
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed
-from gateway.errors import A2AError, BrokenOffError, Reason, UnreachableError
-from gateway.model import CancelTaskRequest
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.model import CancelTaskRequest
 from tests.agents.raw import chunk
 from tests.harness import eventually
-from tests.transport.quirky import DONE, answer, errand, error, events, methods, open_stream, request, result, send
+from tests.transport.quirky import (
+    DONE,
+    answer,
+    call_context,
+    error,
+    events,
+    methods,
+    open_stream,
+    request,
+    result,
+    send,
+)
 
 SENT = result({"task": DONE})
 
@@ -34,10 +45,10 @@ async def hang(request, body):
     [
         (answer(status=429), UnreachableError),
         (answer(status=503, Retry_After="1"), UnreachableError),
-        (hang_up, BrokenOffError),
-        (answer(b"<h1>Bad gateway</h1>", 502, "text/html"), BrokenOffError),
-        (answer(status=503), BrokenOffError),
-        (answer({"message": "Endpoint request timed out"}, 504), BrokenOffError),
+        (hang_up, OutcomeUnknownError),
+        (answer(b"<h1>Bad gateway</h1>", 502, "text/html"), OutcomeUnknownError),
+        (answer(status=503), OutcomeUnknownError),
+        (answer({"message": "Endpoint request timed out"}, 504), OutcomeUnknownError),
         (answer({"error": {"details": [{"@type": ERROR_INFO, "reason": "UNAVAILABLE"}]}}, 503), Reason.UNAVAILABLE),
         (answer(status=500), Reason.INTERNAL),
         (answer(status=401), Reason.INTERNAL),
@@ -57,7 +68,7 @@ async def hang(request, body):
         (result({}), Reason.INVALID_AGENT_RESPONSE),
         (answer(b"[" * 5000), Reason.INVALID_AGENT_RESPONSE),
         (events(b"data: {nonsense}\n\n"), Reason.INVALID_AGENT_RESPONSE),
-        (events(b'data: {"result":{"ta'), BrokenOffError),
+        (events(b'data: {"result":{"ta'), OutcomeUnknownError),
     ],
 )
 async def test_each_failure_is_told_apart_and_sent_once(quirky, dial, route, outcome, stream):
@@ -69,11 +80,11 @@ async def test_each_failure_is_told_apart_and_sent_once(quirky, dial, route, out
     assert quirky.visits[-1].headers["Accept"] == ("text/event-stream" if stream else "application/json")
 
 
-@pytest.mark.parametrize(("status", "outcome"), [(502, A2AError), (503, A2AError), (504, BrokenOffError)])
+@pytest.mark.parametrize(("status", "outcome"), [(502, A2AError), (503, A2AError), (504, OutcomeUnknownError)])
 async def test_only_a_proxys_timeout_leaves_a_follow_up_in_doubt(quirky, dial, status, outcome):
     quirky.routes["/"] = answer(status=status)
     with pytest.raises(outcome, match=f"HTTP {status}"):
-        await anext(dial(quirky.url).send(errand(), request(task_id="t1"), stream=True))
+        await anext(dial(quirky.url).send(call_context(), request(task_id="t1"), stream=True))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -95,7 +106,7 @@ async def test_a_reply_is_read_however_it_is_framed(quirky, dial, route, stream)
 
 async def test_a_stream_with_no_event_yields_no_batch(quirky, dial):
     quirky.routes["/"] = events(b": nothing\n\n")
-    assert [batch async for batch in dial(quirky.url).send(errand(), request(), stream=True)] == []
+    assert [batch async for batch in dial(quirky.url).send(call_context(), request(), stream=True)] == []
 
 
 async def test_an_event_of_many_megabytes_arrives_whole(quirky, dial):
@@ -116,10 +127,10 @@ async def test_events_that_arrive_together_are_one_batch_and_a_cut_is_not_an_end
         await hang_up(request, body)
 
     read, quirky.routes["/"] = asyncio.Event(), route
-    replies = dial(quirky.url).send(errand(), request(), stream=True)
+    replies = dial(quirky.url).send(call_context(), request(), stream=True)
     assert len(await anext(replies)) == 3
     read.set()
-    with pytest.raises(BrokenOffError):
+    with pytest.raises(OutcomeUnknownError):
         await anext(replies)
 
 
@@ -132,7 +143,7 @@ async def test_a_stream_that_is_left_just_before_its_end_keeps_its_connection(qu
 
     left, quirky.routes["/"] = asyncio.Event(), route
     agent = dial(quirky.url)
-    await anext(replies := agent.send(errand(), request(), stream=True))
+    await anext(replies := agent.send(call_context(), request(), stream=True))
     await replies.aclose()
     left.set()
     await asyncio.sleep(0.05)
@@ -145,11 +156,11 @@ async def test_a_get_is_bounded_and_hanging_sends_hold_up_nothing(quirky, dial):
     agent = dial(quirky.url)
     sends = [asyncio.create_task(send(agent)) for _ in range(110)]
     await eventually(lambda: len(quirky.methods) == len(sends))
-    assert (await agent.cancel(errand(), CancelTaskRequest(id="t1"))).id == "t1"
+    assert (await agent.cancel(call_context(), CancelTaskRequest(id="t1"))).id == "t1"
     for sending in sends:
         assert sending.cancel()
-    with pytest.raises(BrokenOffError, match="did not answer"):
-        await dial(quirky.url, call_timeout=0.2).get(errand(), "t1")
+    with pytest.raises(OutcomeUnknownError, match="did not answer"):
+        await dial(quirky.url, call_timeout=0.2).get(call_context(), "t1")
 
 
 @pytest.mark.parametrize(
@@ -168,7 +179,7 @@ async def test_rest_errors_of_older_sdks_are_understood(quirky, dial, route, rea
     quirky.offer("HTTP+JSON", "0.3")
     quirky.routes["/v1/tasks/t1:cancel"] = route
     with pytest.raises(A2AError) as caught:
-        await dial(quirky.url).cancel(errand(), CancelTaskRequest(id="t1"))
+        await dial(quirky.url).cancel(call_context(), CancelTaskRequest(id="t1"))
     assert caught.value.reason is reason
 
 
@@ -178,7 +189,7 @@ async def test_subscribing_tries_the_other_verb_and_remembers_it(quirky, dial, v
     quirky.routes[f"{verbs.split()[1]} {path}/tasks/t1:subscribe"] = events({"task": DONE})
     agent = dial(quirky.url)
     for _ in range(2):
-        assert len([batch async for batch in agent.subscribe(errand(), "t1")]) == 1
+        assert len([batch async for batch in agent.subscribe(call_context(), "t1")]) == 1
     assert [visit.method for visit in quirky.visits[1:]] == verbs.split()
 
 
@@ -189,7 +200,7 @@ async def test_subscribing_tries_the_other_verb_and_remembers_it(quirky, dial, v
         ("NOT_FOUND", "no", Reason.TASK_NOT_FOUND),
         ("UNAUTHENTICATED", "no", Reason.INTERNAL),
         ("UNKNOWN", "Unexpected <class 'KeyError'>", Reason.INTERNAL),
-        ("UNAVAILABLE", "Socket closed", BrokenOffError),
+        ("UNAVAILABLE", "Socket closed", OutcomeUnknownError),
     ],
 )
 async def test_grpc_errors_without_details_are_understood(dial, code, text, outcome):
@@ -203,7 +214,7 @@ async def test_grpc_errors_without_details_are_understood(dial, code, text, outc
     await server.start()
     try:
         with pytest.raises(A2AError if isinstance(outcome, Reason) else outcome) as caught:
-            await agent.cancel(errand(), CancelTaskRequest(id="t1"))
+            await agent.cancel(call_context(), CancelTaskRequest(id="t1"))
     finally:
         await server.stop(None)
     assert getattr(caught.value, "reason", outcome) is outcome
@@ -213,10 +224,10 @@ async def test_the_session_header_is_stable_for_a_conversation_and_differs_betwe
     quirky.routes["/"] = methods(SendMessage=SENT, GetTask=result(DONE), CancelTask=result(DONE))
     agent = dial(quirky.url, session_header="X-Session")
     await send(agent)
-    await agent.get(errand(), "t1")
-    await agent.cancel(errand(), CancelTaskRequest(id="t1"))
-    await send(agent, on=errand(caller="other"))
-    await send(agent, on=errand(context="other"))
+    await agent.get(call_context(), "t1")
+    await agent.cancel(call_context(), CancelTaskRequest(id="t1"))
+    await send(agent, on=call_context(caller="other"))
+    await send(agent, on=call_context(context="other"))
     sessions = [visit.headers["X-Session"] for visit in quirky.visits[1:]]
     assert (len(set(sessions[:3])), len(set(sessions))) == (1, 3)
     assert 33 <= len(sessions[0]) <= 256
@@ -226,7 +237,7 @@ class Tokens:
     def __init__(self):
         self.issued = 1
 
-    async def headers(self, errand):
+    async def headers(self, call_context):
         return {"Authorization": f"Bearer token-{self.issued}"}
 
     def rejected(self):

@@ -13,9 +13,9 @@ from msgspec import Raw
 from bindings.dialects import dialects
 from bindings.errors import SPELLINGS
 from bindings.grpc.status import decode_details
-from gateway import model
-from gateway.errors import Reason
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.errors import Reason
+from gateway.protocol.operations import Operation
 from tests.agents.forms import FORMS, JSONRPC, JSONRPC_03, REST, REST_03
 from tests.agents.raw import RawAgent
 from tests.transport.quirky import DONE, request

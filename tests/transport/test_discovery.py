@@ -8,14 +8,14 @@ from bindings.cards import decode_card
 from bindings.remote.addresses import ways_to
 from bindings.remote.hooks import Hooks
 from bindings.remote.settings import A2AAgentSettings, parse_url
-from gateway.errors import A2AError, Reason, UnreachableError
-from gateway.events import encode
+from gateway.protocol.errors import A2AError, Reason, UnreachableError
+from gateway.protocol.events import encode
 from tests.harness import eventually
 from tests.transport.quirky import (
     CARD_PATH,
     DONE,
     answer,
-    errand,
+    call_context,
     error,
     events,
     methods,
@@ -211,10 +211,10 @@ async def test_an_agent_that_refuses_to_stream_gets_plain_sends(quirky, dial, re
     )
     agent = dial(quirky.url)
     for _ in range(2):
-        [[reply]] = [batch async for batch in agent.send(errand(), request(task_id=task_id), stream=True)]
+        [[reply]] = [batch async for batch in agent.send(call_context(), request(task_id=task_id), stream=True)]
         assert reply.task.id == "t1"
     assert [name for name in quirky.methods if "Send" in name] == ["SendStreamingMessage", *["SendMessage"] * 2]
-    assert [batch async for batch in agent.subscribe(errand(), "t1")] == []
+    assert [batch async for batch in agent.subscribe(call_context(), "t1")] == []
 
 
 @pytest.mark.parametrize(
@@ -300,11 +300,11 @@ async def test_new_conversations_go_to_the_least_busy_healthy_replica(start_quir
     assert [status.up for status in await agent.probe()] == [False, True, True]
     busy, idle = agent.choose(), agent.choose()
     assert busy != idle
-    await anext(held := agent.subscribe(errand(replica=busy), "t1"))
+    await anext(held := agent.subscribe(call_context(endpoint=busy), "t1"))
     assert {agent.choose() for _ in range(4)} == {idle}
     await held.aclose()
 
     assert dial((other.url, one.url)).choose() in (busy, idle)
     await agent.reach("removed")
-    await agent.get(errand(replica="removed"), "t7")
+    await agent.get(call_context(endpoint="removed"), "t7")
     assert one.visits[-1].body["params"]["id"] == "t7"

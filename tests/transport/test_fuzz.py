@@ -12,7 +12,7 @@ from bindings.http.app import ProtocolApp
 from bindings.http.sse import SseParser
 from bindings.limits import WireLimits
 from bindings.rest.routes import RouteTable, segments_of
-from gateway.errors import A2AError
+from gateway.protocol.errors import A2AError
 from tests.transport.stage import QueuedStream, Stage, task_event
 
 pytestmark = pytest.mark.fuzz

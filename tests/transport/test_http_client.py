@@ -10,7 +10,7 @@ import pytest
 from yarl import URL
 
 from bindings.http.client import HttpClient
-from gateway.errors import BrokenOffError, UnreachableError
+from gateway.protocol.errors import OutcomeUnknownError, UnreachableError
 from tests.harness import free_port
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -134,7 +134,7 @@ async def test_every_framing_is_read_and_the_next_call_works(client, serving, re
 @pytest.mark.parametrize("reply", [HANG_UP, b"SSH-2.0-OpenSSH\r\n", b"HTTP/1.0 200 OK\r\nContent-Length: 9\r\n\r\nok"])
 async def test_a_post_that_breaks_off_is_not_sent_again(client, serving, reply):
     server = await serving(reply, OK)
-    with pytest.raises(BrokenOffError):
+    with pytest.raises(OutcomeUnknownError):
         await ask(client, server.url)
     assert len(server.requests) == 1
 
@@ -142,7 +142,7 @@ async def test_a_post_that_breaks_off_is_not_sent_again(client, serving, reply):
 async def test_a_get_that_breaks_off_is_sent_once_more(client, serving):
     server = await serving(HANG_UP, OK, HANG_UP, HANG_UP, OK)
     assert await ask(client, server.url, "GET") == (200, b"ok")
-    with pytest.raises(BrokenOffError):
+    with pytest.raises(OutcomeUnknownError):
         await ask(client, server.url, "GET")
     assert len(server.requests) == 4
 

@@ -8,10 +8,10 @@ from sse_starlette import EventSourceResponse
 
 from bindings.cards import decode_card
 from bindings.http import streams
-from gateway.errors import A2AError, Reason
-from gateway.events import Event, Kind
-from gateway.model import AgentCardSignature, Message, Part, Role, StreamResponse
-from gateway.operations import Operation
+from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.model import AgentCardSignature, Message, Part, Role, StreamResponse
+from gateway.protocol.operations import Operation
 from tests.transport.stage import chunk_event, task_event
 
 MESSAGE = {"messageId": "m1", "role": "ROLE_USER", "parts": [{"text": "hi"}]}

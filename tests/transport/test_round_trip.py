@@ -9,13 +9,13 @@ from msgspec import Raw
 
 from bindings.dialects import dialects
 from bindings.limits import WireLimits
-from gateway import model
-from gateway.errors import A2AError, Reason, UnreachableError, invalid
-from gateway.events import Event, Kind
-from gateway.operations import Operation
+from gateway.protocol import model
+from gateway.protocol.errors import A2AError, Reason, UnreachableError, invalid
+from gateway.protocol.events import Event, Kind
+from gateway.protocol.operations import Operation
 from tests.agents.forms import FORMS
 from tests.harness import free_port
-from tests.transport.quirky import errand, request, send
+from tests.transport.quirky import call_context, request, send
 from tests.transport.stage import TASK, chunk_event, task_event
 
 PROTOCOL_ERRORS = [*list(Reason)[:9], Reason.INVALID_PARAMS, Reason.INVALID_REQUEST, Reason.INTERNAL]
@@ -40,9 +40,9 @@ def remote(dial_stage):
 
 async def test_calls_arrive_in_the_form_that_was_pinned(stage, remote, form):
     assert await send(remote) == [model.StreamResponse(task=TASK)]
-    assert await remote.get(errand(), "c1:r1") == TASK
-    assert await remote.cancel(errand(), model.CancelTaskRequest(id="c1:r1")) == TASK
-    assert await remote.tasks_in(errand(), "c1") == ([TASK] if form.version == "1.0" else [])
+    assert await remote.get(call_context(), "c1:r1") == TASK
+    assert await remote.cancel(call_context(), model.CancelTaskRequest(id="c1:r1")) == TASK
+    assert await remote.tasks_in(call_context(), "c1") == ([TASK] if form.version == "1.0" else [])
 
     _probe, sent, got, canceled, *_ = stage.seen
     assert sent[1] is Operation.SEND_MESSAGE
@@ -57,7 +57,7 @@ async def test_calls_arrive_in_the_form_that_was_pinned(stage, remote, form):
 async def test_extensions_and_trace_context_travel(stage, remote, stream):
     stage.activate = ("urn:b",)
     stage.events.put(task_event(), last=True)
-    sent = errand(extensions=("urn:a", "urn:b"), trace=(("traceparent", "00-ab-cd-01"),))
+    sent = call_context(extensions=("urn:a", "urn:b"), trace=(("traceparent", "00-ab-cd-01"),))
     await send(remote, stream=stream, on=sent)
     call = stage.seen[-1][0]
     assert (call.extensions, call.headers["traceparent"]) == (("urn:a", "urn:b"), "00-ab-cd-01")
@@ -109,7 +109,7 @@ async def test_events_come_before_the_error_that_aborts_their_stream(stage, remo
     stage.events.abort(A2AError(Reason.UNAVAILABLE, "draining", retry_after=1))
     received = []
     with pytest.raises(A2AError, match="draining") as caught:
-        async for batch in remote.subscribe(errand(), "t1"):
+        async for batch in remote.subscribe(call_context(), "t1"):
             received += batch
     assert caught.value.reason is Reason.UNAVAILABLE
     assert received == [task_event().response, chunk_event(2, "a\u2028b\0").response]
@@ -121,7 +121,7 @@ async def test_a_long_stream_arrives_whole_and_in_order(stage, remote):
     stage.events.put(task_event())
     stage.events.put(*chunks, last=True)
     received = []
-    async for batch in remote.send(errand(), request(), stream=True):
+    async for batch in remote.send(call_context(), request(), stream=True):
         received.append(batch)
         await asyncio.sleep(0.01)  # as a commit does
     assert [event for batch in received for event in batch][1:] == [chunk.response for chunk in chunks]
@@ -132,7 +132,7 @@ async def test_a_client_that_leaves_closes_its_stream(stage, remote, monkeypatch
     monkeypatch.setattr("bindings.http.response.LINGER", 0)
     monkeypatch.setattr("bindings.grpc.client.LINGER", 0)
     stage.events.put(task_event())
-    replies = remote.subscribe(errand(), "t1")
+    replies = remote.subscribe(call_context(), "t1")
     await anext(replies)
     assert remote.status()[0].busy == 1
     await replies.aclose()
@@ -142,7 +142,7 @@ async def test_a_client_that_leaves_closes_its_stream(stage, remote, monkeypatch
 
 async def test_a_request_over_the_agents_limit_says_so(stage, remote):
     with pytest.raises(A2AError, match="too large for the agent") as caught:
-        await anext(remote.send(errand(), request("x" * (2 << 20)), stream=False))
+        await anext(remote.send(call_context(), request("x" * (2 << 20)), stream=False))
     assert caught.value.reason is Reason.TOO_LARGE
     assert Operation.SEND_MESSAGE not in [operation for _, operation, _ in stage.seen]
 

@@ -6,7 +6,7 @@ from datetime import UTC
 from typing import Any
 
 from bindings.codec.leaves import is_object
-from gateway import model
+from gateway.protocol import model
 
 
 def _part(m: model.Part) -> bool:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from gateway.model import ABSENT
+from gateway.protocol.model import ABSENT
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from bindings.codec import values, wire
-from gateway import model
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.model import ABSENT
 
 
 def part(m: Any) -> model.Part:

@@ -3,8 +3,8 @@
 
 from bindings.codec import leaves
 from bindings.codec.generated import loose
-from gateway import model
-from gateway.model import ABSENT
+from gateway.protocol import model
+from gateway.protocol.model import ABSENT
 
 
 class Spellings:

@@ -6,7 +6,7 @@ from typing import Any
 
 from bindings.codec import values, wire
 from bindings.codec.wire import VARINT
-from gateway import model
+from gateway.protocol import model
 
 _ROLE = {member: VARINT[number] for number, member in enumerate(model.Role)}
 _TASK_STATE = {member: VARINT[number] for number, member in enumerate(model.TaskState)}

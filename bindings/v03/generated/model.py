@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from msgspec import Raw, Struct, field
 
-from gateway.model import ABSENT
+from gateway.protocol.model import ABSENT
 
 
 class Model(Struct, omit_defaults=True, rename="camel", gc=False):

@@ -1,0 +1,128 @@
+"""What calling an agent has in common over JSON-RPC and HTTP+JSON: a reply is one JSON body or a stream of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from yarl import URL
+
+from bindings.dialect import Dialect
+from bindings.http.calls import JSON
+from bindings.http.client import HttpClient
+from bindings.http.response import Response
+from bindings.http.sse import ServerEvent, SseParser
+from bindings.json_text import check_json
+from bindings.limits import WireLimits
+from bindings.parameters import VERSION_HEADER, extensions_in
+from bindings.refusals import details_in, reason_of_status, refusal, unreadable
+from bindings.transport import Answer
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason
+from gateway.protocol.model import SendMessageRequest, StreamResponse
+from gateway.protocol.operations import Operation
+
+_EVENT_STREAM = "text/event-stream"
+_HEARTBEATS = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive"})
+_WRAPPING = 10  # levels that a reply may put around the deepest request's data, as a listed task's history does
+
+
+class HttpTransport(ABC):
+    def __init__(self, http: HttpClient, dialect: Dialect, stated_version: str, limits: WireLimits) -> None:
+        self._http, self._limits = http, limits
+        self._max_depth = limits.max_depth + _WRAPPING
+        self._decode_response, self._decode_event = dialect.decode_response, dialect.decode_event
+        self._unary_headers = {VERSION_HEADER: stated_version, "Content-Type": JSON, "Accept": JSON}
+        self._streaming_headers = self._unary_headers | {"Accept": _EVENT_STREAM}
+
+    @abstractmethod
+    def _unwrap(self, body: bytes) -> bytes:
+        """The message in a successful reply or an event. Raises the error that it holds instead, if any."""
+
+    def _status_reason(self, operation: Operation, status: int, error: Any) -> Reason:
+        """What a failing status means, when the body does not say."""
+        return reason_of_status(status)
+
+    async def _request(
+        self, operation: Operation, method: str, url: URL, headers: Mapping[str, str], body: bytes | None
+    ) -> Response:
+        ours = self._streaming_headers if operation.streaming else self._unary_headers
+        return await self._http.request(method, url, {**ours, **headers} if headers else ours, body)
+
+    async def _answer(self, operation: Operation, request: Any, response: Response) -> Answer:
+        status, activated = response.status, extensions_in(response.headers)
+        streams = operation.streaming or operation is Operation.SEND_MESSAGE
+        if streams and status < 300 and response.headers.get("Content-Type", "").lower().startswith(_EVENT_STREAM):
+            feed = _EventFeed(self, response, SseParser(self._limits.max_reply_bytes))
+            try:
+                return Answer(await feed.read(), activated, feed)
+            except BaseException:
+                feed.close()
+                raise
+        body = await response.read_all(self._limits.max_reply_bytes)
+        if status >= 300:
+            error = self._error_in(body)
+            refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
+            if refused.reason is Reason.UNAVAILABLE and not details_in(error) and _leaves_in_doubt(request, status):
+                raise OutcomeUnknownError(f"HTTP {status}, perhaps from a proxy that had passed the message on")
+            raise refused
+        message = self._unwrap(self._checked(body))
+        if operation.streaming:
+            return Answer([self._decode_event(message)], activated)
+        return Answer(self._decode_response(operation, message), activated)
+
+    def decode_into(self, batch: list[StreamResponse], events: list[ServerEvent]) -> None:
+        for name, data in events:
+            if name == b"error":
+                raise refusal(self._error_in(data) or data.decode(errors="replace"), Reason.INTERNAL)
+            if name not in _HEARTBEATS and data != b"[DONE]" and not data.isspace():
+                batch.append(self._decode_event(self._unwrap(self._checked(data))))
+
+    def _checked(self, body: bytes) -> bytes:
+        try:
+            return check_json(body, self._max_depth)
+        except A2AError as error:
+            raise unreadable(error.message) from None
+
+    def _error_in(self, body: bytes) -> Any:
+        """The error in a body that reports one. A page of HTML or text is not repeated to callers."""
+        try:
+            parsed = msgspec.json.decode(self._checked(body))
+        except (A2AError, msgspec.DecodeError):
+            return None
+        if not isinstance(parsed, dict):
+            return None
+        error = parsed.get("error")
+        return error if error and (isinstance(error, dict) or "message" not in parsed) else parsed
+
+
+def _leaves_in_doubt(request: Any, status: int) -> bool:
+    """A 502 or 503 mostly means that the agent is restarting, which must not cost a conversation its waiting task."""
+    return isinstance(request, SendMessageRequest) and (status == 504 or not request.message.task_id)
+
+
+class _EventFeed:
+    __slots__ = ("_ended", "_failure", "_parser", "_response", "_transport")
+
+    def __init__(self, transport: HttpTransport, response: Response, parser: SseParser) -> None:
+        self._transport, self._response, self._parser = transport, response, parser
+        self._failure: Exception | None = None
+        self._ended = False
+
+    async def read(self) -> list[StreamResponse]:
+        batch: list[StreamResponse] = []
+        while not (batch or self._ended):
+            chunk = await self._response.read_some()
+            self._ended = not chunk
+            try:
+                self._transport.decode_into(batch, self._parser.feed(chunk) if chunk else self._parser.finish())
+            except A2AError as error:
+                # The events before the bad one still count, so the error waits for the next read.
+                cut = self._ended and error.reason is Reason.INVALID_AGENT_RESPONSE
+                self._failure = OutcomeUnknownError("The stream ended in the middle of an event") if cut else error
+                self._ended = True
+        if self._failure and not batch:
+            raise self._failure
+        return batch
+
+    def close(self) -> None:
+        self._response.let_go()

@@ -1,0 +1,1 @@
+"""The one path that every request takes: callers, access, limits and cards."""

@@ -1,0 +1,38 @@
+"""Who is calling, and the port that finds out."""
+
+from math import inf
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.admission.limits import Limits
+from gateway.ports.calls import Call
+
+# A configured caller's id is its name, which has no "@" or "#"; an issuer's user is "<issuer URL>#<claim>".
+LOCAL = "@local"
+ANONYMOUS = "@anonymous"
+
+
+class Caller(Struct, frozen=True, kw_only=True):
+    """An identity, with what the credential that proved it allows."""
+
+    id: str
+    agents: frozenset[str] | None  # None is every agent
+    limits: Limits
+    scopes: tuple[str, ...] = ()
+    operator: bool = False
+    anonymous: bool = False
+    valid_until: float = inf  # Unix time at which the credential expires, or is due to be checked again
+
+
+class Authenticator(Protocol):
+    async def authenticate(self, call: Call) -> Caller | None:
+        """None if the call has no credential. Raises `A2AError` for a bad one, or if it cannot be checked."""
+
+
+def presented(call: Call) -> tuple[str, str] | None:
+    """The header that holds the call's credential, and its value."""
+    for name in ("x-api-key", "authorization"):
+        if value := call.headers.get(name):
+            return name, value
+    return None

@@ -1,0 +1,152 @@
+"""The card that the gateway publishes for an agent."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.protocol.errors import invalid
+from gateway.protocol.model import (
+    AgentCard,
+    AgentCardSignature,
+    AgentInterface,
+    SecurityRequirement,
+    SecurityScheme,
+    StringList,
+)
+
+BINDINGS = ("JSONRPC", "HTTP+JSON", "GRPC")  # clients take the first that they speak
+
+
+class Addresses(Struct, frozen=True):
+    """Where clients reach the gateway."""
+
+    url: str
+    grpc: str  # host:port, or empty to list no gRPC interface
+
+
+class Schemes(Struct, frozen=True):
+    """The ways to authenticate that the gateway enforces."""
+
+    declared: dict[str, SecurityScheme] = {}
+    alternatives: tuple[tuple[str, ...], ...] = ()  # any one of these sets of schemes will do
+
+    def requiring(self, scopes: tuple[str, ...]) -> list[SecurityRequirement]:
+        return [
+            SecurityRequirement(schemes={name: StringList(list=list(scopes)) for name in names})
+            for names in self.alternatives
+        ]
+
+
+class Listing(Struct, frozen=True, kw_only=True):
+    """All that the config contributes to one tenant's card."""
+
+    tenant: str
+    addresses: Addresses
+    schemes: Schemes = Schemes()
+    required_scopes: tuple[str, ...] | None = ()  # None if no credential is needed
+    skill_scopes: Mapping[str, tuple[str, ...]] = {}
+    backends: tuple[str, ...] = ()  # the agent's configured URLs
+    signed: bool = True
+
+
+class Signer(Protocol):
+    @property
+    def kid(self) -> str:
+        """The key that signs now."""
+
+    def sign_card(self, card: AgentCard) -> list[AgentCardSignature]: ...
+
+
+class _Edition(Struct):
+    """The variants of one agent's card, which hold for as long as these inputs do."""
+
+    source: AgentCard
+    listing: Listing
+    kid: str
+    variants: dict[tuple[str, frozenset[str]], AgentCard] = {}
+
+
+class Cards:
+    """Rewrites and signs each card once, and returns that same object until something changes."""
+
+    def __init__(self, signer: Signer) -> None:
+        self._signer = signer
+        self._editions: dict[str, _Edition] = {}
+
+    def keep_only(self, tenants: Mapping[str, object]) -> None:
+        self._editions = {name: edition for name, edition in self._editions.items() if name in tenants}
+
+    def published(
+        self, source: AgentCard, listing: Listing, scopes: tuple[str, ...] = (), only_binding: str = ""
+    ) -> AgentCard:
+        """The card as it is shown to one who holds `scopes`."""
+        only_binding = only_binding.upper().replace(" ", "+")  # an unescaped + in a query arrives as a space
+        if only_binding and only_binding not in BINDINGS:
+            raise invalid("binding", f"must be one of {', '.join(BINDINGS)}")
+        kid = self._signer.kid
+        edition = self._editions.get(listing.tenant)
+        if edition is None or edition.source is not source or edition.kid != kid or edition.listing != listing:
+            edition = self._editions[listing.tenant] = _Edition(source, listing, kid)
+        held = frozenset(scopes)
+        hidden = frozenset(skill for skill, needed in listing.skill_scopes.items() if not held.issuperset(needed))
+        if (card := edition.variants.get((only_binding, hidden))) is None:
+            card = rewrite(source, listing, hidden, only_binding)
+            if listing.signed:
+                card.signatures = self._signer.sign_card(card)
+            edition.variants[only_binding, hidden] = card
+        return card
+
+
+def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_binding: str) -> AgentCard:
+    """The agent's card with the gateway's interfaces, capabilities and schemes in place of its own."""
+    own = {_authority(url) for url in (*listing.backends, *(each.url for each in source.supported_interfaces))}
+
+    def elsewhere(url: str | None) -> str | None:
+        return url if url and _authority(url) not in own else None
+
+    def requirements(skill: str) -> list[SecurityRequirement]:
+        needed = listing.skill_scopes.get(skill)
+        return listing.schemes.requiring(needed) if needed else []
+
+    required = listing.required_scopes
+    return replace(
+        source,
+        supported_interfaces=_interfaces(listing, only_binding),
+        provider=source.provider
+        and replace(source.provider, url=elsewhere(source.provider.url) or listing.addresses.url),
+        documentation_url=elsewhere(source.documentation_url),
+        icon_url=elsewhere(source.icon_url),
+        capabilities=replace(
+            source.capabilities,
+            streaming=True,
+            push_notifications=True,
+            extended_agent_card=bool(listing.schemes.declared),  # the protocol gives it only to the authenticated
+        ),
+        security_schemes=listing.schemes.declared,
+        security_requirements=[] if required is None else listing.schemes.requiring(required),
+        skills=[
+            replace(skill, security_requirements=requirements(skill.id))
+            for skill in source.skills
+            if skill.id not in hidden
+        ],
+        signatures=[],
+    )
+
+
+def _interfaces(listing: Listing, only_binding: str) -> list[AgentInterface]:
+    base = f"{listing.addresses.url.rstrip('/')}/{listing.tenant}"
+    # REST clients append "/message:send" to their URL, so that one has no closing slash.
+    places = {"JSONRPC": (f"{base}/", ""), "HTTP+JSON": (base, ""), "GRPC": (listing.addresses.grpc, listing.tenant)}
+    return [
+        AgentInterface(url=url, protocol_binding=binding, tenant=tenant, protocol_version=version)
+        for version in ("1.0", "0.3")
+        for binding, (url, tenant) in places.items()
+        if url and only_binding in ("", binding)
+    ]
+
+
+def _authority(url: str) -> str:
+    """The host and port of a URL, or of a bare gRPC address."""
+    return url.split("://", 1)[-1].partition("/")[0].rpartition("@")[2].lower()

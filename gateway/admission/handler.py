@@ -1,0 +1,338 @@
+"""The one path that every request takes, whatever its binding and operation."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.admission.access import Policy, TenantPolicy, guest, no_credential
+from gateway.admission.callers import Caller, presented
+from gateway.admission.cards import Cards, Signer
+from gateway.admission.limits import CALLER_LIMITS, Meter, check_size
+from gateway.admission.streams import HeldStream, internal
+from gateway.engine.service import Engine
+from gateway.ports.calls import Admitted, Call
+from gateway.ports.observer import CANCELLED, OK, Audit, AuditRecord, Observation, Observer
+from gateway.ports.vault import Vault, credential_place
+from gateway.protocol.commands import Origin
+from gateway.protocol.errors import A2AError, Reason, UnreachableError, invalid, unavailable
+from gateway.protocol.events import EventStream, encode
+from gateway.protocol.model import AgentCard, SendMessageRequest
+from gateway.protocol.operations import Operation
+from gateway.protocol.validation import validate
+from gateway.webhooks.configs import Webhooks
+
+_DENIALS = frozenset({Reason.UNAUTHENTICATED, Reason.PERMISSION_DENIED, Reason.RATE_LIMITED})
+_STRANGER = guest(CALLER_LIMITS)
+
+
+class RequestContext(Struct):
+    """What has been learned about a request so far."""
+
+    call: Call
+    operation: str
+    observation: Observation | None = None
+    caller: str = ""
+    tenant: str = ""
+    task: str = ""
+    changes_state: bool = False
+
+    def end(self, outcome: str) -> None:
+        if self.observation:
+            self.observation.end(self.tenant, outcome, self.task, self.caller)
+
+
+class _Row(Struct, frozen=True):
+    run: Callable[[Admitted, Any], Awaitable[Any]] | None  # None for the extended card, which is the front's own
+    task: Callable[[Any], str] = lambda request: ""
+    changes_state: bool = False
+    sends: bool = False
+
+
+def _table(engine: Engine, webhooks: Webhooks) -> dict[Operation, _Row]:
+    return {
+        Operation.SEND_MESSAGE: _Row(engine.send, lambda r: r.message.task_id, changes_state=True, sends=True),
+        Operation.SEND_STREAMING_MESSAGE: _Row(
+            engine.stream, lambda r: r.message.task_id, changes_state=True, sends=True
+        ),
+        Operation.GET_TASK: _Row(engine.get, lambda r: r.id),
+        Operation.LIST_TASKS: _Row(engine.list),
+        Operation.CANCEL_TASK: _Row(engine.cancel, lambda r: r.id, changes_state=True),
+        Operation.SUBSCRIBE_TO_TASK: _Row(engine.subscribe, lambda r: r.id),
+        Operation.CREATE_TASK_PUSH_NOTIFICATION_CONFIG: _Row(webhooks.create, lambda r: r.task_id, changes_state=True),
+        Operation.GET_TASK_PUSH_NOTIFICATION_CONFIG: _Row(webhooks.get, lambda r: r.task_id),
+        Operation.LIST_TASK_PUSH_NOTIFICATION_CONFIGS: _Row(webhooks.list, lambda r: r.task_id),
+        Operation.DELETE_TASK_PUSH_NOTIFICATION_CONFIG: _Row(webhooks.delete, lambda r: r.task_id, changes_state=True),
+        Operation.GET_EXTENDED_AGENT_CARD: _Row(None),
+    }
+
+
+class RequestHandler:
+    """Implements `Handler`. It serves nothing until it is given a policy."""
+
+    _policy: Policy
+
+    def __init__(
+        self,
+        engine: Engine,
+        webhooks: Webhooks,
+        vault: Vault,
+        signer: Signer,
+        audit: Audit,
+        observer: Observer | None = None,
+    ) -> None:
+        self._rows = _table(engine, webhooks)
+        self._webhooks = webhooks
+        self._vault = vault
+        self._audit = audit
+        self._observer = observer
+        self._cards = Cards(signer)
+        self._callers = Meter("caller", engine.running_by_caller)
+        self._agents = Meter("agent", engine.running_by_tenant)
+        self._streams: set[HeldStream] = set()
+        self.open_streams = self._agents.streams  # by tenant
+
+    def apply(self, policy: Policy) -> None:
+        """Serve by `policy` from now on, and end the streams that it would not admit."""
+        self._policy = policy
+        self._cards.keep_only(policy.tenants)
+        for stream in self._streams:
+            stream.check_at(0)
+
+    async def call(self, call: Call, operation: Operation, decode: Callable[[], Any]) -> Any:
+        context = RequestContext(
+            call, operation.value, self._observer.begin(call, operation) if self._observer else None
+        )
+        try:
+            response = await self._serve(context, operation, decode)
+        except BaseException as error:
+            raise self._failed(context, error) from None
+        if context.changes_state:
+            self._record(context, OK)
+        return response
+
+    async def stream(self, call: Call, operation: Operation, decode: Callable[[], Any]) -> EventStream:
+        stream: EventStream = await self.call(call, operation, decode)
+        return stream
+
+    async def card(self, call: Call, only_binding: str = "") -> AgentCard:
+        context = RequestContext(call, "GetAgentCard")
+        policy = self._policy
+        try:
+            # A public card is how a client learns to authenticate, so a stale credential must not bar it.
+            try:
+                caller, refusal = await policy.authenticator.authenticate(call), None
+            except A2AError as error:
+                if error.reason is Reason.PERMISSION_DENIED:
+                    raise
+                caller, refusal = None, error
+            tenant_policy = policy.route(call, "", caller)
+            context.tenant, context.caller = tenant_policy.tenant.name, caller.id if caller else ""
+            if tenant_policy.private_card:
+                if refusal:
+                    raise refusal
+                policy.authorize(tenant_policy, caller)
+            return self._cards.published(await _discovered(tenant_policy), tenant_policy.listing, (), only_binding)
+        except Exception as error:
+            raise self._failed(context, error) from None
+
+    async def identify(self, call: Call) -> Caller:
+        """Authenticate a visitor to one of the gateway's own pages. One without a credential is anonymous."""
+        context = RequestContext(call, "Identify")
+        try:
+            caller = await self._policy.authenticator.authenticate(call) or _STRANGER
+            context.caller = caller.id
+            self._callers.take_request(caller.id, caller.limits)
+            call.counted = True
+        except Exception as error:
+            raise self._failed(context, error) from None
+        return caller
+
+    def usable(self, caller: Caller) -> list[str]:
+        """The names of the agents that `caller` may use, in order."""
+        return self._policy.usable(caller)
+
+    def card_for(self, caller: Caller, name: str) -> AgentCard | None:
+        """The card of a usable agent, with the skills that `caller` may see; None until the agent has been seen."""
+        tenant_policy = self._policy.tenants[name]
+        caller = self._policy.authorize(tenant_policy, caller)
+        source = tenant_policy.tenant.agent.card
+        return source and self._cards.published(source, tenant_policy.listing, caller.scopes)
+
+    async def _serve(self, context: RequestContext, operation: Operation, decode: Callable[[], Any]) -> Any:
+        call, policy, row = context.call, self._policy, self._rows[operation]
+        if caller := await policy.authenticator.authenticate(call):
+            # Before the body is parsed, so that a flood is cheap to refuse.
+            context.caller = caller.id
+            context.tenant = call.tenant if call.tenant in policy.tenants else ""
+            if not call.counted:
+                self._callers.take_request(caller.id, caller.limits)
+        else:
+            policy.check_stranger(call)
+        request = decode()
+        tenant_policy = policy.route(call, request.tenant, caller)
+        tenant = context.tenant = tenant_policy.tenant.name
+        caller = policy.authorize(tenant_policy, caller)
+        if caller.anonymous:
+            context.caller = caller.id
+            self._callers.take_request(caller.id, caller.limits)
+            _check_anonymous(operation, request)
+        self._agents.take_request(tenant, tenant_policy.limits)
+        validate(request)
+        context.task, context.changes_state = row.task(request)[:64], row.changes_state
+
+        if row.run is None:
+            if not tenant_policy.listing.schemes.declared:
+                raise A2AError(Reason.UNSUPPORTED_OPERATION, "There is no extended card, since no caller authenticates")
+            response = self._cards.published(await _discovered(tenant_policy), tenant_policy.listing, caller.scopes)
+        else:
+            run = partial(self._send, context, row.run, caller, tenant_policy) if row.sends else row.run
+            admitted = self._admitted(context, caller, tenant_policy)
+            if operation.streaming:
+                stream = await self._open(context, caller, tenant_policy, partial(run, admitted, request))
+                context.task = stream.task_id
+                stream.check_at(caller.valid_until if policy is self._policy else 0)
+                return stream
+            response = await run(admitted, request)
+            if row.sends and response.task:
+                context.task = response.task.id
+        context.end(OK)
+        return response
+
+    def _admitted(self, context: RequestContext, caller: Caller, tenant_policy: TenantPolicy) -> Admitted:
+        call, mine, agents = context.call, caller.limits, tenant_policy.limits
+        sealed = b""
+        if tenant_policy.forward_credential and (credential := presented(call)):
+            sealed = self._vault.seal(encode(credential), credential_place(context.tenant, caller.id))
+        origin = Origin(
+            caller=caller.id,
+            anonymous=caller.anonymous,
+            scopes=caller.scopes,
+            extensions=call.extensions,
+            trace=context.observation.trace if context.observation else (),
+            sealed_credential=sealed,
+            max_task_bytes=mine.bytes_per_task if mine.bytes_per_task < agents.bytes_per_task else 0,
+        )
+        configs = min(mine.push_configs_per_task, agents.push_configs_per_task)
+        return Admitted(tenant_policy.tenant, origin, call, max_push_configs=configs)
+
+    async def _send(
+        self,
+        context: RequestContext,
+        run: Callable[[Admitted, Any], Awaitable[Any]],
+        caller: Caller,
+        tenant_policy: TenantPolicy,
+        admitted: Admitted,
+        request: SendMessageRequest,
+    ) -> Any:
+        _check_extensions(tenant_policy.tenant.agent.card, context.call.extensions)
+        check_size(request.message, min(caller.limits.bytes_per_task, tenant_policy.limits.bytes_per_task))
+        self._callers.check_tasks(caller.id, caller.limits)
+        self._agents.check_tasks(context.tenant, tenant_policy.limits)
+        self._callers.sends[caller.id] += 1
+        self._agents.sends[context.tenant] += 1
+        try:
+            if request.configuration and (push := request.configuration.task_push_notification_config):
+                admitted.push = await self._webhooks.prepare(admitted, push, request.message.task_id)
+            return await run(admitted, request)
+        finally:
+            self._callers.sends.release(caller.id)
+            self._agents.sends.release(context.tenant)
+
+    async def _open(
+        self,
+        context: RequestContext,
+        caller: Caller,
+        tenant_policy: TenantPolicy,
+        begin: Callable[[], Awaitable[EventStream]],
+    ) -> HeldStream:
+        self._callers.check_streams(caller.id, caller.limits)
+        self._agents.check_streams(context.tenant, tenant_policy.limits)
+        self._callers.streams[caller.id] += 1
+        self._agents.streams[context.tenant] += 1
+        try:
+            events = await begin()
+        except BaseException:
+            self._release_stream(context)
+            raise
+        stream = HeldStream(events, partial(self._readmit, context), partial(self._closed, context))
+        self._streams.add(stream)
+        return stream
+
+    def _release_stream(self, context: RequestContext) -> None:
+        self._callers.streams.release(context.caller)
+        self._agents.streams.release(context.tenant)
+
+    def _closed(self, context: RequestContext, stream: HeldStream, outcome: str) -> None:
+        self._streams.discard(stream)
+        self._release_stream(context)
+        context.end(outcome)
+
+    async def _readmit(self, context: RequestContext) -> float:
+        policy = self._policy
+        try:
+            caller = await policy.authenticator.authenticate(context.call)
+            # A removed agent serves its running tasks to their end, so its streams need only their credential.
+            if tenant_policy := policy.tenants.get(context.tenant):
+                caller = policy.authorize(tenant_policy, caller)
+            caller = caller or guest(CALLER_LIMITS, context.tenant)
+            if caller.id != context.caller:
+                raise no_credential()
+        except A2AError as error:
+            self._record(context, error.reason, f"The stream was ended: {error.message}")
+            raise
+        return caller.valid_until
+
+    def _failed(self, context: RequestContext, error: BaseException) -> BaseException:
+        """Account for a request that has failed, and give what to raise."""
+        if isinstance(error, Exception) and not isinstance(error, A2AError):
+            error = internal(error)
+        outcome = error.reason if isinstance(error, A2AError) else CANCELLED
+        if isinstance(error, A2AError) and outcome in _DENIALS:
+            self._record(context, outcome, error.message)
+        elif context.changes_state:
+            self._record(context, outcome)
+        context.end(outcome)
+        return error
+
+    def _record(self, context: RequestContext, outcome: str, denial: str = "") -> None:
+        call, trace_id = context.call, context.observation.trace_id if context.observation else ""
+        self._audit.record(
+            AuditRecord(
+                context.operation,
+                outcome,
+                call.binding,
+                call.peer,
+                context.caller,
+                context.tenant,
+                context.task,
+                denial,
+                trace_id,
+            )
+        )
+
+
+def _check_anonymous(operation: Operation, request: Any) -> None:
+    if operation is Operation.GET_EXTENDED_AGENT_CARD:
+        raise no_credential()
+    if operation is Operation.LIST_TASKS and not request.context_id:
+        raise invalid("contextId", "is required when listing tasks without a credential")
+
+
+def _check_extensions(card: AgentCard | None, requested: tuple[str, ...]) -> None:
+    for extension in card.capabilities.extensions if card else ():
+        if extension.required and extension.uri not in requested:
+            message = f"This agent requires the extension {extension.uri}; name it in the A2A-Extensions header"
+            raise A2AError(Reason.EXTENSION_SUPPORT_REQUIRED, message, metadata={"extension": extension.uri})
+
+
+async def _discovered(tenant_policy: TenantPolicy) -> AgentCard:
+    agent = tenant_policy.tenant.agent
+    if agent.card is None:
+        with suppress(UnreachableError):
+            await agent.reach(agent.choose())
+    if card := agent.card:
+        return card
+    raise unavailable(f"The agent {tenant_policy.tenant.name!r} has not been reached yet, so its card is not known")

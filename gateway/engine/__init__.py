@@ -1,0 +1,1 @@
+"""The task engine: the operations, and the runs that this process owns."""

@@ -1,0 +1,1 @@
+"""One run: its state machine, and the driver that connects that to the agent and the store."""

@@ -1,0 +1,76 @@
+"""The port through which the engine reaches agents."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.protocol.commands import Origin
+from gateway.protocol.model import AgentCard, CancelTaskRequest, SendMessageRequest, StreamResponse, Task
+
+Replies = AsyncGenerator[list[StreamResponse], None]
+"""An agent's events. Each list holds all that arrived together, and is never empty."""
+
+
+class AgentCallContext(Struct):
+    """What goes with every call to an agent about one task."""
+
+    tenant: str
+    origin: Origin
+    context_id: str  # the gateway's
+    endpoint: str  # what `Agent.choose` gave when the conversation began
+    earlier: Callable[[int], Awaitable[list[Task]]]  # the context's last N completed tasks, oldest first
+    activated: tuple[str, ...] = ()  # set by `Agent.send` before its first batch: extensions the agent activated
+
+
+class Agent(Protocol):
+    """One configured backend, whatever it speaks. All ids here are the agent's own.
+
+    Calls raise `UnreachableError`, `OutcomeUnknownError`, or the agent's refusal as an `A2AError`. Replies may lack
+    any id or timestamp, but every artifact has an id, the same each time the agent shows it.
+    """
+
+    @property
+    def card(self) -> AgentCard | None:
+        """The agent's own card; None until it has been seen."""
+
+    @property
+    def keeps_tasks(self) -> bool:
+        """False if a task lives only as long as its `send`: closing that cancels it, and nothing else is called."""
+
+    async def start(self) -> None:
+        """Begin discovery in the background. Never fails, and never waits for the agent."""
+
+    async def close(self) -> None: ...
+
+    def choose(self) -> str:
+        """Name the endpoint for a new conversation: the least busy healthy one, or "" if there is only one."""
+
+    def is_up(self, endpoint: str) -> bool:
+        """Whether the endpoint has been discovered, and answered when it was last tried."""
+
+    async def reach(self, endpoint: str) -> None:
+        """Return at once if the endpoint is up; otherwise probe it harmlessly, for a few seconds at most."""
+
+    def send(self, call: AgentCallContext, request: SendMessageRequest, *, stream: bool) -> Replies:
+        """Send a message once: as a stream if asked and able, else as a plain call whose reply is the one batch."""
+
+    def subscribe(self, call: AgentCallContext, task_id: str) -> Replies:
+        """Follow a task. An agent that cannot stream yields nothing."""
+
+    async def get(self, call: AgentCallContext, task_id: str) -> Task: ...
+
+    async def cancel(self, call: AgentCallContext, request: CancelTaskRequest) -> Task: ...
+
+    async def tasks_in(self, call: AgentCallContext, context_id: str) -> list[Task]:
+        """The newest tasks of a context, with their history; none if the agent cannot list."""
+
+
+class Tenant(Struct, frozen=True):
+    """An entry under `agents`, as far as the engine is concerned."""
+
+    name: str
+    agent: Agent
+    redeliver: bool = False  # a message whose outcome is unknown may be sent again
+    outage_deadline: float = 3600  # seconds for which a task waits for an unreachable agent
+    max_task_bytes: int = 256 << 20

@@ -1,0 +1,55 @@
+"""What is stored about a task besides its events."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from gateway.protocol.commands import Stage, Turn
+from gateway.protocol.events import Event
+from gateway.protocol.model import TaskState
+
+
+class Key(NamedTuple):
+    tenant: str
+    task_id: str
+
+
+class AgentRef(Struct, omit_defaults=True):
+    """How the agent knows a task, and the last status that it gave. The names in quotes are the stored ones."""
+
+    task_id: str = ""
+    context_id: str = ""
+    endpoint: str = field(default="", name="replica")
+    state: TaskState = TaskState.UNSPECIFIED
+    at: datetime | None = None  # by the agent's clock
+    status_hash: int = field(default=0, name="said")  # of that status's message
+    last_message_hash: int = field(default=0, name="heard")  # of the agent's last message of any sort
+
+
+class Progress(Struct):
+    turn: Turn | None = None
+    stage: Stage = Stage.OVER
+    acknowledged: bool = False  # the turn's message is among the task's events
+    canceling: bool = False
+
+
+class Context(NamedTuple):
+    agent_context_id: str | None  # None until the agent has answered
+    endpoint: str
+    minted: bool
+
+
+class Snapshot(NamedTuple):
+    seq: int
+    covers: int  # bytes of the events up to `seq`
+    task: bytes  # without its artifacts
+    artifacts: bytes | None
+
+
+class StoredTask(NamedTuple):
+    id: str
+    updated_at: datetime
+    agent_ref: bytes
+    snapshot: Snapshot | None
+    tail: list[Event]

@@ -1,0 +1,1 @@
+"""Push notifications: their configs, and their delivery."""

@@ -1,0 +1,1 @@
+"""A worker's components, built from the config."""

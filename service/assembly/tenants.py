@@ -1,0 +1,77 @@
+"""The configured agents, kept in step with the config."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gateway.ports.agent import Agent, Tenant
+from service.config.agent_types import AGENT_TYPES, Backend
+from service.config.settings import AgentConfig, Config
+from service.security.assembly import Security, agent_limits
+from service.telemetry.metrics import Metrics
+
+_LINGER_SECONDS = 5  # a request that was admitted before a reload may not have begun its run yet
+
+
+class Tenants:
+    def __init__(self, metrics: Metrics) -> None:
+        self.live: dict[str, Tenant] = {}  # the engine's view, so it is changed in place
+        self.backends: dict[str, Backend] = {}
+        self._metrics = metrics
+        self._made_from: dict[str, object] = {}
+        self._retired: dict[Backend, asyncio.Task[None]] = {}
+
+    async def apply(self, config: Config, security: Security, in_use: Callable[[Agent], bool]) -> None:
+        """An agent whose connection is unchanged is kept. A replaced or removed one serves its runs to the end."""
+        made_from = {name: _ingredients(entry) for name, entry in config.agents.items()}
+        backends = {
+            name: self.backends[name]
+            if self._made_from.get(name) == made_from[name]
+            else self._build(name, config, security)
+            for name in config.agents
+        }
+        for name, backend in backends.items():
+            if backend is not self.backends.get(name):
+                await backend.start()
+        for name, backend in self.backends.items():
+            if backend is not backends.get(name):
+                self._retired[backend] = asyncio.create_task(self._retire(backend, in_use))
+
+        self.backends, self._made_from = backends, made_from
+        self.live.clear()
+        for name, entry in config.agents.items():
+            self.live[name] = Tenant(
+                name,
+                backends[name],
+                redeliver=entry.delivery.redeliver,
+                outage_deadline=entry.delivery.outage_deadline,
+                max_task_bytes=agent_limits(config.security, entry.security).bytes_per_task,
+            )
+
+    async def close(self) -> None:
+        for waiting in self._retired.values():
+            waiting.cancel()
+        await asyncio.gather(*(backend.close() for backend in (*self.backends.values(), *self._retired)))
+
+    def _build(self, name: str, config: Config, security: Security) -> Backend:
+        entry = config.agents[name]
+        hooks = replace(security.outbound(name, entry.security), observe=partial(self._metrics.agent_answered, name))
+        return AGENT_TYPES[entry.type].build(name, entry.connection, config.service.wire, hooks)
+
+    async def _retire(self, backend: Backend, in_use: Callable[[Agent], bool]) -> None:
+        await asyncio.sleep(_LINGER_SECONDS)
+        while in_use(backend):
+            await asyncio.sleep(_LINGER_SECONDS)
+        del self._retired[backend]
+        await backend.close()
+
+
+def _ingredients(entry: AgentConfig) -> object:
+    """All that an agent's client is built from. Its files count, so that SIGHUP takes up a renewed certificate."""
+    access = entry.security
+    paths = [*access.card_keys, *((access.tls.ca, access.tls.certificate, access.tls.key) if access.tls else ())]
+    files = [Path(path).read_bytes() for path in paths if path]
+    return entry.type, entry.connection, access.oauth, access.forward_credential, access.tls, files

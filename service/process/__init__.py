@@ -1,0 +1,1 @@
+"""The life of a serving process: its ports, workers, reloads and drain."""

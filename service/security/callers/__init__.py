@@ -1,0 +1,1 @@
+"""Finding out who calls: API keys, certificates and the tokens of issuers."""

@@ -1,0 +1,36 @@
+"""The metrics that are read off the running components when someone scrapes."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from gateway.protocol.errors import A2AError
+from service.assembly.components import Components
+from service.process.memory import resident_bytes
+from service.telemetry.metrics import Snapshot, values
+
+
+async def of(components: Components) -> Snapshot:
+    def by_tenant(counts: Mapping[str, int]) -> dict[tuple[str, ...], list[float]]:
+        return values(((name,), counts.get(name, 0)) for name in {*components.tenants.live, *counts})
+
+    up = {
+        name: sum(endpoint.up for endpoint in backend.status()) for name, backend in components.tenants.backends.items()
+    }
+    transitions = components.engine.transitions.items()
+    snapshot: Snapshot = {
+        "a2a_open_streams": by_tenant(components.handler.open_streams),
+        "a2a_running_tasks": by_tenant(components.engine.running_by_tenant),
+        "a2a_task_transitions_total": values(((tenant, state.name), count) for (tenant, state), count in transitions),
+        "a2a_agent_replicas_up": by_tenant(up),
+        "a2a_database_up": {(): [int(components.store.healthy)]},
+        "a2a_webhook_attempts_total": values(components.push.dispatcher.outcomes.items()),
+        "a2a_workers": {(): [1]},
+        "process_cpu_seconds_total": {(): [time.process_time()]},
+    }
+    with suppress(FileNotFoundError):  # Linux only
+        snapshot["process_resident_memory_bytes"] = {(): [resident_bytes()]}
+    with suppress(A2AError, TimeoutError):  # the other figures matter most when the database is in trouble
+        snapshot["a2a_webhook_backlog"] = by_tenant(await asyncio.wait_for(components.push.outbox.backlog(), 2))
+    return snapshot
