@@ -22,6 +22,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     scopes: tuple[str, ...] = ()
     operator: bool = False
     anonymous: bool = False
+    max_wait: float | None = None  # seconds after which a blocking send returns the task as it stands
     valid_until: float = inf  # Unix time at which the credential expires, or is due to be checked again
 
 

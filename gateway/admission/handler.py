@@ -216,7 +216,7 @@ class RequestHandler:
             max_task_bytes=mine.bytes_per_task if mine.bytes_per_task < agents.bytes_per_task else 0,
         )
         configs = min(mine.push_configs_per_task, agents.push_configs_per_task)
-        return Admitted(tenant_policy.tenant, origin, call, max_push_configs=configs)
+        return Admitted(tenant_policy.tenant, origin, call, max_push_configs=configs, max_wait=caller.max_wait)
 
     async def _send(
         self,

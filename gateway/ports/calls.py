@@ -35,6 +35,7 @@ class Admitted(Struct):
     call: Call
     push: PushRecord | None = None  # from a send's inline config
     max_push_configs: int = 10
+    max_wait: float | None = None  # the caller's
 
 
 class Handler(Protocol):

@@ -6,7 +6,7 @@ from enum import IntEnum
 import msgspec
 from msgspec import Struct
 
-from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.errors import A2AError, Refusal
 from gateway.protocol.events import encode
 from gateway.protocol.model import CancelTaskRequest, Message, SendMessageRequest, TaskStatus
 
@@ -20,6 +20,7 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     extensions: tuple[str, ...] = ()
     trace: tuple[tuple[str, str], ...] = ()  # trace context headers
     sealed_credential: bytes = b""  # the caller's own, for an agent that is configured to receive it
+    sealed_headers: bytes = b""  # those of the request that the agent is configured to receive
     max_task_bytes: int = 0  # the caller's own limit, where it is lower than the tenant's
 
 
@@ -69,19 +70,6 @@ class Cancel(Struct, omit_defaults=True, tag="cancel"):
 Command = Turn | Cancel
 
 
-class Refusal(Struct, omit_defaults=True):
-    reason: Reason
-    message: str
-    field: str = ""
-    retry_after: float | None = None
-    metadata: dict[str, str] = {}
-
-    def error(self) -> A2AError:
-        return A2AError(
-            self.reason, self.message, field=self.field, retry_after=self.retry_after, metadata=self.metadata
-        )
-
-
 class Answer(Struct, omit_defaults=True):
     """How a command was received. With nothing set, it was taken up, and the task shows the rest."""
 
@@ -93,7 +81,7 @@ class Answer(Struct, omit_defaults=True):
 
     @classmethod
     def refusing(cls, error: A2AError) -> "Answer":
-        return cls(refusal=Refusal(error.reason, error.message, error.field, error.retry_after, error.metadata))
+        return cls(refusal=Refusal.of(error))
 
 
 def digest(caller: str, request: SendMessageRequest, *, canonical: bool) -> bytes:

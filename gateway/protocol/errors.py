@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
+from msgspec import Struct
+
 
 class Reason(StrEnum):
     """The `ErrorInfo.reason` of an error. The first nine are the protocol's own."""
@@ -50,6 +52,25 @@ class A2AError(Exception):
         self.retry_after = retry_after  # seconds
         self.challenge = challenge  # for `WWW-Authenticate`
         self.metadata = dict(metadata or {})
+
+
+class Refusal(Struct, omit_defaults=True):
+    """An `A2AError` as it is stored."""
+
+    reason: Reason
+    message: str
+    field: str = ""
+    retry_after: float | None = None
+    metadata: dict[str, str] = {}
+
+    @classmethod
+    def of(cls, error: A2AError) -> "Refusal":
+        return cls(error.reason, error.message, error.field, error.retry_after, error.metadata)
+
+    def error(self) -> A2AError:
+        return A2AError(
+            self.reason, self.message, field=self.field, retry_after=self.retry_after, metadata=self.metadata
+        )
 
 
 class UnreachableError(Exception):

@@ -41,6 +41,7 @@ class ServiceSettings(Section, frozen=True, kw_only=True):
     trusted_proxies: tuple[Text, ...] = ()
     database: DatabaseUrl | None = None
     database_direct: DatabaseUrl | None = None
+    database_schema: Text | None = None
     data_dir: Text = "./state"
     workers: Annotated[int, Meta(ge=1, le=256)] = 1
     default_agent: Text | None = None
@@ -56,11 +57,21 @@ class ServiceSettings(Section, frozen=True, kw_only=True):
     log_format: Literal["auto", "json", "text"] = "auto"
 
 
+class Timeouts(Section, frozen=True, kw_only=True):
+    """How long one turn may run at the agent, and how long a task may wait for input or authorization."""
+
+    run: Seconds | None = None
+    input: Seconds | None = None
+
+
 class Delivery(Section, frozen=True, kw_only=True):
-    """The keys of an entry under `agents` that say how hard the gateway tries to deliver a message."""
+    """The keys of an entry under `agents` that say how the gateway delivers a message and follows its task."""
 
     redeliver: bool = False
     outage_deadline: Seconds = 3600
+    timeouts: Timeouts = Timeouts()
+    call: Literal["auto", "stream", "poll", "block"] = "auto"
+    shared_contexts: bool = False
 
 
 class AgentConfig(Struct, frozen=True):

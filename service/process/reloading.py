@@ -21,7 +21,17 @@ Section = TypeVar("Section", bound=Struct)
 
 POLL_SECONDS = 0.5
 NEED_RESTART = (
-    *("listen", "trusted_proxies", "database", "database_direct", "data_dir", "workers", "lease", "wire"),
+    *(
+        "listen",
+        "trusted_proxies",
+        "database",
+        "database_direct",
+        "database_schema",
+        "data_dir",
+        "workers",
+        "lease",
+        "wire",
+    ),
     *("tls", "secret_key", "previous_secret_keys"),
 )
 _NOBODY = {"@nobody": CallerSettings(agents=())}  # a caller without a credential

@@ -33,6 +33,7 @@ class CallerSettings(Section, frozen=True, kw_only=True):
     subject: Text | tuple[Text, ...] = ()
     scopes: tuple[Scope, ...] = ()
     operator: bool = False
+    max_wait: Seconds | None = None
     limits: Limits = Limits()
 
 
@@ -136,6 +137,7 @@ class AgentSecurity(Section, frozen=True, kw_only=True):
     skill_scopes: dict[str, tuple[Scope, ...]] = field(default_factory=dict)
     limits: Limits = Limits()
     forward_credential: bool = False
+    forward_headers: tuple[Text, ...] = ()
     oauth: OAuthClientSettings | None = None
     tls: AgentTls | None = None
     card_keys: tuple[Text, ...] = ()
