@@ -3,7 +3,7 @@
 import keyword
 from collections.abc import Iterator
 
-from schema import Field, Schema, camel, count_present, oneofs, snake
+from schema import EXTENSIBLE, Field, Schema, camel, count_present, oneofs, snake
 
 # Other names under which peers send a field. Each name is read in snake_case and in camelCase.
 ALIASES = {
@@ -35,13 +35,24 @@ EXTRAS = {
     "DeleteTaskPushNotificationConfigRequest": {"push_notification_config_id": "str"},
     "ListTaskPushNotificationConfigsRequest": {"id": "str"},
 }
+# Members that are not unknown, though nothing is made of them here. Passed on, they would fail strict parsers.
+TAGS = ["kind", "type", "final"]
+LEFTOVERS = {
+    "AgentCard": [
+        *("url", "preferred_transport", "additional_interfaces", "protocol_version"),
+        *("security", "authentication", "supports_authenticated_extended_card"),
+    ],
+    "AgentCapabilities": ["state_transition_history"],
+    "AgentSkill": ["security"],
+}
 LOOSE_TYPES = {"bytes": "str", "int": "Int32", "enum": "str | int", "timestamp": "Any", "struct": "Raw", "value": "Raw"}
 ZERO = {"str": '""', "bool": "False", "int": "0"}
 
 
 def loose(schema: Schema) -> Iterator[str]:
-    yield '''"""Each message with every spelling of its fields, all optional. Unknown members are ignored.
+    yield '''"""Each message with every spelling of its fields, all optional.
 
+One that has `extra` refuses unknown members, until they have been gathered there. The others ignore them.
 A StreamResponse also has the fields of all that it can hold, since many agents leave the wrapper out.
 """
 
@@ -52,7 +63,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from gateway.protocol.model import ABSENT
+from gateway.protocol.model import ABSENT, EXTRA
 
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
@@ -64,7 +75,12 @@ class Loose(Struct, gc=False):
         if name == "StreamResponse":
             for payload in schema.messages[name]:
                 members |= _members(schema, payload.type)
-        yield f"class {name}(Loose):"
+        if name in EXTENSIBLE or name == "StreamResponse":
+            members |= {each: "Any" for each in _spellings(*LEFTOVERS.get(name, TAGS)) if each not in members}
+            yield f"class {name}(Loose, forbid_unknown_fields=True):"
+            yield "    extra: Raw = field(name=EXTRA, default=ABSENT)"
+        else:
+            yield f"class {name}(Loose):"
         for member, annotation in members.items():
             default = "ABSENT" if annotation == "Raw" else "None"
             if keyword.iskeyword(member):
@@ -77,7 +93,7 @@ class Loose(Struct, gc=False):
 def spellings(schema: Schema) -> Iterator[str]:
     yield '''"""From loose messages to the model, field by field. The first spelling that is set wins."""
 
-from bindings.codec import leaves
+from bindings.codec import extras, leaves
 from bindings.codec.generated import loose
 from gateway.protocol import model
 from gateway.protocol.model import ABSENT
@@ -85,7 +101,10 @@ from gateway.protocol.model import ABSENT
 class Spellings:'''
     for name, fields in schema.messages.items():
         yield f"    def {snake(name)}(self, m: loose.{name}) -> model.{name}:"
-        yield f"        return model.{name}({', '.join(f'{f.name}={_conversion(name, f)}' for f in fields)})"
+        arguments = [f"{field.name}={_conversion(name, field)}" for field in fields]
+        if name in EXTENSIBLE:
+            arguments.append("extra=extras.passable(m) if m.extra else ABSENT")
+        yield f"        return model.{name}({', '.join(arguments)})"
     yield f"METHODS: dict[type, str] = {{{', '.join(f'model.{name}: {snake(name)!r}' for name in schema.messages)}}}"
 
 
@@ -112,6 +131,8 @@ from gateway.protocol import model
 
 def _conditions(schema: Schema, name: str) -> list[str]:
     conditions = [f"{count_present(members)} == 1" for members in oneofs(schema.messages[name])]
+    if name in EXTENSIBLE:
+        conditions.append("not m.extra")  # a peer that writes the stored name must not skip the checks on its members
     for field in schema.messages[name]:
         value = f"m.{field.name}"
         if field.kind == "struct":

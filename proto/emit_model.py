@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from schema import Field, Schema, camel, snake
+from schema import EXTENSIBLE, Field, Schema, camel, snake
 
 # Optional in the proto, but the Java and .NET clients cannot read a message that lacks it.
 ALWAYS_WRITTEN = {("Task", "context_id")}
@@ -13,7 +13,7 @@ TYPES = {"struct": "Raw", "value": "Raw", "timestamp": "datetime"}
 
 
 def model(schema: Schema) -> Iterator[str]:
-    yield '''"""The protocol's messages. Encoded by msgspec, they are canonical A2A 1.0 JSON.
+    yield '''"""The protocol's messages. Encoded by msgspec, they are canonical A2A 1.0 JSON, apart from any `extra`.
 
 `data` and `metadata` stay raw JSON, on one line and in valid UTF-8. Timestamps are in UTC.
 """
@@ -22,10 +22,13 @@ import builtins
 from datetime import datetime
 from enum import StrEnum
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 ABSENT = Raw()
 """A raw field that is not there. Use this very object: msgspec omits a default by identity."""
+
+EXTRA = "a2a-gateway/extra"
+"""The stored name of `extra`: a raw object of the members that a JSON peer sent and the standard does not know."""
 
 class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="camel", gc=False):
     """Unknown fields are refused so that another spelling reaches the normaliser instead of being dropped.
@@ -33,7 +36,7 @@ class Model(Struct, omit_defaults=True, forbid_unknown_fields=True, rename="came
     Messages form trees, never cycles, so the garbage collector need not visit them.
     """
 '''
-    yield from _types(schema, ALWAYS_WRITTEN)
+    yield from _types(schema, ALWAYS_WRITTEN, EXTENSIBLE)
 
 
 def legacy_messages(schema: Schema) -> Iterator[str]:
@@ -50,10 +53,10 @@ from gateway.protocol.model import ABSENT
 class Model(Struct, omit_defaults=True, rename="camel", gc=False):
     pass
 '''
-    yield from _types(schema, ALWAYS_WRITTEN_03)
+    yield from _types(schema, ALWAYS_WRITTEN_03, frozenset())
 
 
-def _types(schema: Schema, always_written: set[tuple[str, str]]) -> Iterator[str]:
+def _types(schema: Schema, always_written: set[tuple[str, str]], extensible: frozenset[str]) -> Iterator[str]:
     for name, values in schema.enums.items():
         yield f"class {name}(StrEnum):"
         yield from _docstring(schema, name)
@@ -63,6 +66,8 @@ def _types(schema: Schema, always_written: set[tuple[str, str]]) -> Iterator[str
         yield from _docstring(schema, name)
         for field in fields:
             yield f"    {field.name}: {_declaration(field, field.required or (name, field.name) in always_written)}"
+        if name in extensible:
+            yield "    extra: Raw = field(name=EXTRA, default=ABSENT)"
         if not fields:
             yield "    pass"
 

@@ -24,6 +24,12 @@ SCALARS = {
     FieldDescriptor.TYPE_BOOL: "bool",
     FieldDescriptor.TYPE_INT32: "int",
 }
+# The messages whose unknown members pass between JSON peers, in a field named `extra`.
+EXTENSIBLE = frozenset(
+    {"Part", "Message", "Artifact", "TaskStatus", "Task", "TaskStatusUpdateEvent", "TaskArtifactUpdateEvent"}
+    | {"SendMessageRequest", "SendMessageConfiguration", "CancelTaskRequest"}
+    | {"AgentCard", "AgentCapabilities", "AgentSkill"}
+)
 
 
 @dataclass(frozen=True)

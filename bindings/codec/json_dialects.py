@@ -9,6 +9,7 @@ import msgspec
 from bindings.cards import decode_card
 from bindings.codec import routes
 from bindings.codec.base import BaseDialect
+from bindings.codec.extras import spread
 from bindings.codec.generated.canonical import IS_CANONICAL
 from bindings.codec.normaliser import Normaliser
 from bindings.codec.part_count import check_part_count
@@ -49,10 +50,10 @@ class CanonicalJson(TolerantJson):
         return super().read(kind, body)
 
     def write(self, message: Any) -> bytes:
-        return b"{}" if message is None else encode(message)
+        return b"{}" if message is None else spread(encode(message))
 
     def encode_events(self, events: Sequence[Event], finished: bool) -> list[bytes]:
-        return [event.json for event in events]
+        return [spread(event.json) for event in events]
 
 
 class Routed(TolerantJson):

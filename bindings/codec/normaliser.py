@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from bindings.codec import leaves
+from bindings.codec import extras, leaves
 from bindings.codec.generated import loose
 from bindings.codec.generated.spellings import METHODS, Spellings
 from bindings.codec.leaves import FieldError
@@ -34,7 +34,7 @@ class Normaliser(Spellings):
         if kind in _LISTS and bytes(body).lstrip().startswith(b"["):
             body = b'{"%b":%b}' % (_LISTS[kind], body)
         try:
-            message = (_DECODERS[kind].decode(body) if body else None) or _LOOSE[kind]()
+            message = (_loose(kind, body) if body else None) or _LOOSE[kind]()
         except msgspec.ValidationError as error:
             problem, _, path = str(error).partition(" - at `$.")
             raise _refusal(path.rstrip("`"), f"is malformed: {problem.replace(' | null', '')}") from None
@@ -88,9 +88,8 @@ class Normaliser(Spellings):
     def send_message_response(self, m: Any) -> model.SendMessageResponse:
         event = self.stream_response(m)
         if update := event.status_update:
-            event.task = model.Task(
-                id=update.task_id, context_id=update.context_id, status=update.status, metadata=update.metadata
-            )
+            event.task = model.Task(id=update.task_id, context_id=update.context_id, status=update.status)
+            event.task.metadata, event.task.extra = update.metadata, update.extra
         return model.SendMessageResponse(task=event.task, message=event.message)
 
     def send_message_configuration(self, m: loose.SendMessageConfiguration) -> model.SendMessageConfiguration:
@@ -113,6 +112,15 @@ class Normaliser(Spellings):
         config.task_id = outer.task_id or config.task_id
         config.id = config.id or m.configId or m.config_id or outer.id
         return config
+
+
+def _loose(kind: type, body: bytes) -> Any:
+    try:
+        return _DECODERS[kind].decode(body)
+    except msgspec.ValidationError as error:
+        if "unknown field" not in str(error):
+            raise
+    return _DECODERS[kind].decode(extras.gathered(msgspec.json.decode(body, type=Raw), _LOOSE[kind]))
 
 
 def _looks_like_update(m: loose.StreamResponse) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
 from bindings.cards import RequirementsShape, encode_card
+from bindings.codec.extras import spread
 from bindings.errors import presentable
 from bindings.http.calls import call_from, query_parameter
 from bindings.http.replies import JSON_TYPE, error_response, refuse_method, reply
@@ -71,7 +72,7 @@ class CardServer:
         if (encoded := self._encoded.get(key)) is None:
             if len(self._encoded) >= _MAX_CACHED:
                 del self._encoded[next(iter(self._encoded))]
-            body = encode_card(card, shape) if shape else encode(card)
+            body = encode_card(card, shape) if shape else spread(encode(card))
             encoded = self._encoded[key] = _Encoded(card, body, _tag(card), formatdate(time.time(), usegmt=True))
         return encoded
 

@@ -10,6 +10,7 @@ from bindings.parameters import CURRENT, VERSION_HEADER
 from bindings.remote.addresses import card_locations
 from bindings.remote.dialer import Dialer
 from bindings.remote.settings import GRPC_SCHEMES, parse_url
+from gateway.admission.cards import standard_part
 from gateway.protocol.errors import A2AError, UnreachableError
 from gateway.protocol.model import AgentCard
 
@@ -73,6 +74,7 @@ class CardSource:
             except ValueError as error:
                 self.card = None
                 raise CardRefusedError(f"The agent's card was refused: {error}") from None
+            card = standard_part(card)  # the SDKs' signatures do not cover unknown members
         self._body = body
         if card != self.card:
             self.card = card

@@ -7,6 +7,7 @@ from typing import Any
 from bindings.cards import encode_card
 from bindings.codec import routes
 from bindings.codec.base import BaseDialect
+from bindings.codec.extras import spread
 from bindings.codec.grpc_dialect import Protobuf
 from bindings.codec.json_dialects import Routed, TolerantJson
 from bindings.dialect import RestRequest, Route
@@ -68,10 +69,10 @@ class JsonRpc(Legacy, TolerantJson):
 
     def write(self, message: Any) -> bytes:
         kind = type(message)
-        return encode_card(message) if kind is AgentCard else encode(to_json.SHAPES[kind](message))
+        return encode_card(message) if kind is AgentCard else spread(encode(to_json.SHAPES[kind](message)))
 
     def write_event(self, response: StreamResponse, final: bool = False) -> bytes:
-        return encode(to_json.event(response, final))
+        return spread(encode(to_json.event(response, final)))
 
 
 class ProtoMessages(Legacy):

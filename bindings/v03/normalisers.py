@@ -4,6 +4,7 @@ from typing import TypeVar
 
 from msgspec import Raw
 
+from bindings.codec.extras import members
 from bindings.codec.generated import loose
 from bindings.codec.leaves import NULL, is_object
 from bindings.codec.normaliser import Normaliser
@@ -79,7 +80,7 @@ class RestNormaliser(JsonRpcNormaliser):
     """REST is ProtoJSON, in which data is nested twice and false is left out."""
 
     def open_data(self, m: loose.Part, part: model.Part) -> None:
-        if not (m.kind or m.type) and is_object(part.data) and list(outer := payloads.members(part.data)) == ["data"]:
+        if not (m.kind or m.type) and is_object(part.data) and list(outer := members(part.data)) == ["data"]:
             part.data = Raw(b"{}") if outer["data"] == NULL else outer["data"]
         super().open_data(m, part)
 

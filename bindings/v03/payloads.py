@@ -4,9 +4,9 @@ import binascii
 import re
 import uuid
 
-import msgspec
 from msgspec import Raw
 
+from bindings.codec.extras import members
 from bindings.codec.leaves import is_object
 from gateway.protocol.errors import invalid
 from gateway.protocol.events import encode
@@ -16,8 +16,6 @@ _WRAPPED = "data_part_compat"
 _TRUE = Raw(b"true")
 _BASE64_LIKE = re.compile(rb"[\w+/=\r\n-]*")
 _CONFIG_NAME = re.compile(r"tasks/([^/]*)(?:/pushNotificationConfigs(?:/(.*))?)?", re.DOTALL)
-
-members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 def wrap_data(part: Part) -> tuple[Raw, Raw]:

@@ -9,24 +9,31 @@ from msgspec import Raw, Struct
 
 from bindings.v03 import payloads
 from gateway.protocol import model
-from gateway.protocol.model import ABSENT
+from gateway.protocol.model import ABSENT, EXTRA
 
 _STATES = {state: state.name.lower().replace("_", "-") for state in model.TaskState}
 _STATES[model.TaskState.UNSPECIFIED] = "unknown"
 
 
-class _Shape(Struct, omit_defaults=True, rename="camel", gc=False):
+def _wire_name(name: str) -> str:
+    first, *others = name.split("_")
+    return EXTRA if name == "extra" else first + "".join(map(str.title, others))
+
+
+class _Shape(Struct, omit_defaults=True, rename=_wire_name, gc=False):
     pass
 
 
 class _TextPart(_Shape, tag_field="kind", tag="text"):
     text: str
     metadata: Raw = ABSENT
+    extra: Raw = ABSENT
 
 
 class _DataPart(_Shape, tag_field="kind", tag="data"):
     data: Raw
     metadata: Raw = ABSENT
+    extra: Raw = ABSENT
 
 
 class _File(_Shape):
@@ -39,6 +46,7 @@ class _File(_Shape):
 class _FilePart(_Shape, tag_field="kind", tag="file"):
     file: _File
     metadata: Raw = ABSENT
+    extra: Raw = ABSENT
 
 
 class _Message(_Shape, tag_field="kind", tag="message"):
@@ -50,6 +58,7 @@ class _Message(_Shape, tag_field="kind", tag="message"):
     metadata: Raw = ABSENT
     extensions: list[str] = []
     reference_task_ids: list[str] = []
+    extra: Raw = ABSENT
 
 
 class _Artifact(_Shape):
@@ -59,12 +68,14 @@ class _Artifact(_Shape):
     description: str = ""
     metadata: Raw = ABSENT
     extensions: list[str] = []
+    extra: Raw = ABSENT
 
 
 class _Status(_Shape):
     state: str
     message: _Message | None = None
     timestamp: datetime | None = None
+    extra: Raw = ABSENT
 
 
 class _Task(_Shape, tag_field="kind", tag="task"):
@@ -74,6 +85,7 @@ class _Task(_Shape, tag_field="kind", tag="task"):
     artifacts: list[_Artifact] = []
     history: list[_Message] = []
     metadata: Raw = ABSENT
+    extra: Raw = ABSENT
 
 
 class _StatusUpdate(_Shape, tag_field="kind", tag="status-update"):
@@ -82,6 +94,7 @@ class _StatusUpdate(_Shape, tag_field="kind", tag="status-update"):
     status: _Status
     final: bool
     metadata: Raw = ABSENT
+    extra: Raw = ABSENT
 
 
 class _ArtifactUpdate(_Shape, tag_field="kind", tag="artifact-update"):
@@ -91,41 +104,45 @@ class _ArtifactUpdate(_Shape, tag_field="kind", tag="artifact-update"):
     append: bool
     last_chunk: bool
     metadata: Raw = ABSENT
+    extra: Raw = ABSENT
 
 
 def event(m: model.StreamResponse, final: bool = False) -> _Shape:
     if a := m.artifact_update:
-        return _ArtifactUpdate(a.task_id, a.context_id, _artifact(a.artifact), a.append, a.last_chunk, a.metadata)
+        artifact = _artifact(a.artifact)
+        return _ArtifactUpdate(a.task_id, a.context_id, artifact, a.append, a.last_chunk, a.metadata, a.extra)
     if s := m.status_update:
-        return _StatusUpdate(s.task_id, s.context_id, _status(s.status), final, s.metadata)
+        return _StatusUpdate(s.task_id, s.context_id, _status(s.status), final, s.metadata, s.extra)
     return _task_or_message(m)
 
 
 def _part(m: model.Part) -> _Shape:
     if m.text is not None:
-        return _TextPart(m.text, m.metadata)
+        return _TextPart(m.text, m.metadata, m.extra)
     if m.data:
-        return _DataPart(*payloads.wrap_data(m))
-    return _FilePart(_File(m.raw, m.url, m.filename, m.media_type), m.metadata)
+        return _DataPart(*payloads.wrap_data(m), m.extra)
+    return _FilePart(_File(m.raw, m.url, m.filename, m.media_type), m.metadata, m.extra)
 
 
 def _message(m: model.Message) -> _Message:
     role = "user" if m.role is model.Role.USER else "agent"
     parts = [*map(_part, m.parts)]
-    return _Message(m.message_id, role, parts, m.context_id, m.task_id, m.metadata, m.extensions, m.reference_task_ids)
+    return _Message(
+        m.message_id, role, parts, m.context_id, m.task_id, m.metadata, m.extensions, m.reference_task_ids, m.extra
+    )
 
 
 def _artifact(m: model.Artifact) -> _Artifact:
-    return _Artifact(m.artifact_id, [*map(_part, m.parts)], m.name, m.description, m.metadata, m.extensions)
+    return _Artifact(m.artifact_id, [*map(_part, m.parts)], m.name, m.description, m.metadata, m.extensions, m.extra)
 
 
 def _status(m: model.TaskStatus) -> _Status:
-    return _Status(_STATES[m.state], _message(m.message) if m.message else None, m.timestamp)
+    return _Status(_STATES[m.state], _message(m.message) if m.message else None, m.timestamp, m.extra)
 
 
 def _task(m: model.Task) -> _Task:
     artifacts, history = [*map(_artifact, m.artifacts)], [*map(_message, m.history)]
-    return _Task(m.id, m.context_id, _status(m.status), artifacts, history, m.metadata)
+    return _Task(m.id, m.context_id, _status(m.status), artifacts, history, m.metadata, m.extra)
 
 
 def _task_or_message(m: Any) -> _Shape:
@@ -133,7 +150,7 @@ def _task_or_message(m: Any) -> _Shape:
 
 
 def _set(**members: Any) -> dict[str, Any]:
-    return {name: value for name, value in members.items() if value}
+    return {EXTRA if name == "extra" else name: value for name, value in members.items() if value}
 
 
 def _webhook(m: model.TaskPushNotificationConfig) -> dict[str, Any]:
@@ -156,12 +173,11 @@ def _send(m: model.SendMessageRequest) -> dict[str, Any]:
     configuration: dict[str, Any] = {
         "acceptedOutputModes": asked.accepted_output_modes,
         "blocking": not asked.return_immediately,
+        **_set(historyLength=asked.history_length, extra=asked.extra),
     }
-    if asked.history_length:
-        configuration["historyLength"] = asked.history_length
     if asked.task_push_notification_config:
         configuration["pushNotificationConfig"] = _webhook(asked.task_push_notification_config)
-    return _set(message=_message(m.message), configuration=configuration, metadata=m.metadata)
+    return _set(message=_message(m.message), configuration=configuration, metadata=m.metadata, extra=m.extra)
 
 
 def _page(m: model.ListTasksResponse) -> dict[str, Any]:
@@ -175,7 +191,7 @@ SHAPES: dict[type, Callable[[Any], Any]] = {
     model.StreamResponse: event,
     model.Task: _task,
     model.GetTaskRequest: lambda m: _set(id=m.id, historyLength=m.history_length),
-    model.CancelTaskRequest: lambda m: _set(id=m.id, metadata=m.metadata),
+    model.CancelTaskRequest: lambda m: _set(id=m.id, metadata=m.metadata, extra=m.extra),
     model.SubscribeToTaskRequest: lambda m: {"id": m.id},
     model.ListTasksResponse: _page,
     model.TaskPushNotificationConfig: _config,

@@ -1,13 +1,16 @@
 """The card that the gateway publishes for an agent."""
 
+import re
 from collections.abc import Mapping
 from typing import Protocol
 
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.protocol.errors import invalid
 from gateway.protocol.model import (
+    ABSENT,
     AgentCard,
     AgentCardSignature,
     AgentInterface,
@@ -106,6 +109,12 @@ def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_bi
     def elsewhere(url: str | None) -> str | None:
         return url if url and _authority(url) not in own else None
 
+    def public(extra: Raw) -> Raw:
+        """Without the unknown members that give the agent's own address away."""
+        members = msgspec.json.decode(extra or b"{}")
+        kept = {name: each for name, each in members.items() if own.isdisjoint(_authorities(str(each)))}
+        return Raw(msgspec.json.encode(kept)) if kept else ABSENT
+
     def requirements(skill: str) -> list[SecurityRequirement]:
         needed = listing.skill_scopes.get(skill)
         return listing.schemes.requiring(needed) if needed else []
@@ -123,16 +132,24 @@ def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_bi
             streaming=True,
             push_notifications=True,
             extended_agent_card=bool(listing.schemes.declared),  # the protocol gives it only to the authenticated
+            extra=public(source.capabilities.extra),
         ),
         security_schemes=listing.schemes.declared,
         security_requirements=[] if required is None else listing.schemes.requiring(required),
         skills=[
-            replace(skill, security_requirements=requirements(skill.id))
+            replace(skill, security_requirements=requirements(skill.id), extra=public(skill.extra))
             for skill in source.skills
             if skill.id not in hidden
         ],
         signatures=[],
+        extra=public(source.extra),
     )
+
+
+def standard_part(card: AgentCard) -> AgentCard:
+    """The card without its unknown members."""
+    skills = [replace(skill, extra=ABSENT) for skill in card.skills]
+    return replace(card, capabilities=replace(card.capabilities, extra=ABSENT), skills=skills, extra=ABSENT)
 
 
 def _interfaces(listing: Listing, only_binding: str) -> list[AgentInterface]:
@@ -145,6 +162,11 @@ def _interfaces(listing: Listing, only_binding: str) -> list[AgentInterface]:
         for binding, (url, tenant) in places.items()
         if url and only_binding in ("", binding)
     ]
+
+
+def _authorities(text: str) -> list[str]:
+    """Those of the URLs and the bare host:port addresses in a text."""
+    return [_authority(word) for word in re.split(r"""[\s'",]+""", text) if ":" in word]
 
 
 def _authority(url: str) -> str:

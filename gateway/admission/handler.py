@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.admission.access import Policy, TenantPolicy, guest, no_credential
 from gateway.admission.callers import Caller, presented
-from gateway.admission.cards import Cards, Signer
+from gateway.admission.cards import Cards, Signer, standard_part
 from gateway.admission.limits import CALLER_LIMITS, Meter, check_size
 from gateway.admission.streams import HeldStream, internal
 from gateway.engine.service import Engine
@@ -159,7 +159,7 @@ class RequestHandler:
         tenant_policy = self._policy.tenants[name]
         caller = self._policy.authorize(tenant_policy, caller)
         source = tenant_policy.tenant.agent.card
-        return source and self._cards.published(source, tenant_policy.listing, caller.scopes)
+        return source and standard_part(self._cards.published(source, tenant_policy.listing, caller.scopes))
 
     async def _serve(self, context: RequestContext, operation: Operation, decode: Callable[[], Any]) -> Any:
         call, policy, row = context.call, self._policy, self._rows[operation]

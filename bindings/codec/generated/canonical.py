@@ -10,26 +10,33 @@ from gateway.protocol import model
 
 
 def _part(m: model.Part) -> bool:
-    return (m.text is not None) + (m.raw is not None) + (m.url is not None) + bool(m.data) == 1 and (
-        not m.metadata or is_object(m.metadata)
+    return (
+        (m.text is not None) + (m.raw is not None) + (m.url is not None) + bool(m.data) == 1
+        and not m.extra
+        and (not m.metadata or is_object(m.metadata))
     )
 
 
 def _message(m: model.Message) -> bool:
-    return all(map(_part, m.parts)) and (not m.metadata or is_object(m.metadata))
+    return not m.extra and all(map(_part, m.parts)) and (not m.metadata or is_object(m.metadata))
 
 
 def _artifact(m: model.Artifact) -> bool:
-    return all(map(_part, m.parts)) and (not m.metadata or is_object(m.metadata))
+    return not m.extra and all(map(_part, m.parts)) and (not m.metadata or is_object(m.metadata))
 
 
 def _task_status(m: model.TaskStatus) -> bool:
-    return (m.message is None or _message(m.message)) and (m.timestamp is None or m.timestamp.tzinfo is UTC)
+    return (
+        not m.extra
+        and (m.message is None or _message(m.message))
+        and (m.timestamp is None or m.timestamp.tzinfo is UTC)
+    )
 
 
 def _task(m: model.Task) -> bool:
     return (
-        _task_status(m.status)
+        not m.extra
+        and _task_status(m.status)
         and all(map(_artifact, m.artifacts))
         and all(map(_message, m.history))
         and (not m.metadata or is_object(m.metadata))
@@ -37,11 +44,11 @@ def _task(m: model.Task) -> bool:
 
 
 def _task_status_update_event(m: model.TaskStatusUpdateEvent) -> bool:
-    return _task_status(m.status) and (not m.metadata or is_object(m.metadata))
+    return not m.extra and _task_status(m.status) and (not m.metadata or is_object(m.metadata))
 
 
 def _task_artifact_update_event(m: model.TaskArtifactUpdateEvent) -> bool:
-    return _artifact(m.artifact) and (not m.metadata or is_object(m.metadata))
+    return not m.extra and _artifact(m.artifact) and (not m.metadata or is_object(m.metadata))
 
 
 def _stream_response(m: model.StreamResponse) -> bool:
@@ -56,12 +63,13 @@ def _stream_response(m: model.StreamResponse) -> bool:
 
 
 def _send_message_configuration(m: model.SendMessageConfiguration) -> bool:
-    return -(2**31) <= (m.history_length or 0) < 2**31
+    return not m.extra and -(2**31) <= (m.history_length or 0) < 2**31
 
 
 def _send_message_request(m: model.SendMessageRequest) -> bool:
     return (
-        _message(m.message)
+        not m.extra
+        and _message(m.message)
         and (m.configuration is None or _send_message_configuration(m.configuration))
         and (not m.metadata or is_object(m.metadata))
     )
@@ -94,7 +102,7 @@ def _list_tasks_response(m: model.ListTasksResponse) -> bool:
 
 
 def _cancel_task_request(m: model.CancelTaskRequest) -> bool:
-    return not m.metadata or is_object(m.metadata)
+    return not m.extra and (not m.metadata or is_object(m.metadata))
 
 
 def _list_task_push_notification_configs_request(m: model.ListTaskPushNotificationConfigsRequest) -> bool:

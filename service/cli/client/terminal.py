@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Sequence
 
+from bindings.codec.extras import spread
 from gateway.protocol.events import encode
 
 # Control characters other than tab and newline, and those that reorder the text around them.
@@ -36,7 +37,7 @@ class Terminal:
         self.write(f"{text}\n")
 
     def json(self, value: object) -> None:
-        self.line(encode(value).decode())
+        self.line(spread(encode(value)).decode())
 
     def table(self, rows: Sequence[Sequence[str]]) -> None:
         cells = [[harmless(" ".join(cell.split())) for cell in row] for row in rows]

@@ -8,13 +8,17 @@ from typing import Any
 import rfc8785
 from joserfc.jwk import Key
 
+from bindings.codec.extras import spread
+from gateway.admission.cards import standard_part
 from gateway.protocol.events import encode
 from gateway.protocol.model import AgentCard, AgentCardSignature
 from service.security.keys import jose
 
 
 def sign(card: AgentCard, key: Key, jwks_url: str) -> list[AgentCardSignature]:
-    tokens = (jose.sign(key, form, typ="JOSE", jku=jwks_url).split(".") for form in _canonical_forms(encode(card)))
+    # The official SDKs also drop unknown members before they verify.
+    forms = dict.fromkeys([*_canonical_forms(encode(standard_part(card))), _canonical_forms(spread(encode(card)))[-1]])
+    tokens = (jose.sign(key, form, typ="JOSE", jku=jwks_url).split(".") for form in forms)
     return [AgentCardSignature(protected=protected, signature=signature) for protected, _, signature in tokens]
 
 
@@ -25,7 +29,7 @@ def verify(body: bytes, card: AgentCard, keys: Sequence[Key]) -> None:
     """
     if not card.signatures:
         raise ValueError("the card is not signed, and card_keys requires that")
-    for form in {*_canonical_forms(body), *_canonical_forms(encode(card))}:
+    for form in {*_canonical_forms(body), *_canonical_forms(encode(standard_part(card)))}:
         payload = urlsafe_b64encode(form).rstrip(b"=").decode()
         for each in card.signatures[:8]:
             parsed = jose.parse(f"{each.protected}.{payload}.{each.signature}")
