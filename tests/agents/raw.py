@@ -73,9 +73,12 @@ class RawCall:
 
     async def hung_up(self, timeout: float = 20) -> None:
         """Wait until the other side has closed the connection."""
+        await asyncio.to_thread(self.wait_for_hang_up, timeout)
+
+    def wait_for_hang_up(self, timeout: float = 20) -> None:
         self._socket.settimeout(timeout)
         with contextlib.suppress(ConnectionResetError):
-            assert await asyncio.to_thread(self._socket.recv, 1) == b""
+            assert self._socket.recv(1) == b""
 
     def _envelope(self, **member: Any) -> bytes:
         return json.dumps({"jsonrpc": "2.0", "id": self.id, **member}).encode()

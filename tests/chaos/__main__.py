@@ -9,7 +9,7 @@ from collections import Counter
 import uvloop
 
 from tests.chaos.checker import outcome, violations
-from tests.chaos.clients import plan
+from tests.chaos.clients import LONG_RUN_KINDS, plan
 from tests.chaos.cluster import FAULTS, Cluster, schedule
 
 
@@ -30,7 +30,7 @@ def main() -> int:
     options = parser.parse_args()
 
     rng = random.Random(options.seed)
-    jobs, faults = plan(rng, options.tasks, "job"), schedule(rng, options.faults, options.kinds)
+    jobs, faults = plan(rng, options.tasks, "job", LONG_RUN_KINDS), schedule(rng, options.faults, options.kinds)
     print(
         f"{len(jobs):,} tasks, seed {options.seed}. Faults:{_tally(Counter(each.kind for each in faults))}", flush=True
     )
@@ -40,7 +40,7 @@ def main() -> int:
         broken = violations(record) + [f"a gateway logged {line}" for line in cluster.tracebacks()]
 
     figures = {
-        "messages executed": record.runs.total(),
+        "messages executed": sum(record.runs[message_id] for job in jobs for message_id in job.sent),
         "requests retried": sum(job.retries for job in jobs),
         "streams resumed": sum(job.resumes for job in jobs),
         "webhooks": len(record.notified),

@@ -1,6 +1,8 @@
 """A cheap A2A 1.0 agent that keeps tasks in memory, and notes each message that it runs in a file that outlives it.
 
-A message reads "COUNT DELAY STATE": add COUNT chunks, DELAY seconds apart, and then go to STATE.
+A message reads "COUNT DELAY STATE": add COUNT chunks, DELAY seconds apart, and then go to STATE. In place of a
+state, "mute" never answers the send, "deaf" stays at work and never answers a cancel, and "stall" completes while the
+send's stream stays open and silent.
 """
 
 import asyncio
@@ -27,6 +29,19 @@ def chunks(message_id: str, count: int) -> list[str]:
     return [f"{message_id}/{n} " for n in range(count)]
 
 
+def cancel_note(message_id: str) -> str:
+    """What the file says when a task is canceled, by its first message."""
+    return f"cancel:{message_id}"
+
+
+def _ending(message: dict) -> str:
+    return message["parts"][0]["text"].split()[-1]
+
+
+async def _silence() -> None:
+    await asyncio.sleep(600)  # longer than any client waits
+
+
 class _Task:
     def __init__(self, context_id: str) -> None:
         self.id = str(uuid.uuid4())
@@ -51,7 +66,7 @@ class _Task:
             self.json["artifacts"] = self.json["artifacts"] or [raw.artifact()]
             self.json["artifacts"][0]["parts"].append({"text": text})
             self._tell(event)
-        self.set(ending)
+        self.set({"deaf": "working", "stall": "completed"}.get(ending, ending))
 
     def _tell(self, event: dict) -> None:
         for follower in self.followers:
@@ -87,17 +102,24 @@ class _Server:
             found = [task.json for task in self.contexts[params.get("contextId")]]
             return reply(result={"tasks": found, "nextPageToken": "", "pageSize": 50, "totalSize": len(found)})
         message = params.get("message")
+        if message and _ending(message) == "mute":
+            self._note(message["messageId"])
+            await _silence()
         task = self.tasks.get(message.get("taskId") if message else params["id"])
         if message and not message.get("taskId"):
             task = self._begin(message.get("contextId") or str(uuid.uuid4()))
         if task is None:
             return reply(error={"code": -32001, "message": "no such task"})
         if message:
-            os.write(self.journal, f"{message['messageId']}\n".encode())
+            self._note(message["messageId"])
             task.json["history"].append(message)
             task.set("working")
             task.work = asyncio.create_task(task.run(message))
         if method == "CancelTask":
+            first = task.json["history"][0]
+            self._note(cancel_note(first["messageId"]))
+            if _ending(first) == "deaf":
+                await _silence()
             if not task.busy and state(task.json) != "input-required":
                 return reply(error={"code": -32002, "message": "it has ended"})
             task.work.cancel()
@@ -116,10 +138,15 @@ class _Server:
         with suppress(ConnectionError):
             await response.prepare(request)
             await response.write(b"data: %b\n\n" % first)
+            if message and _ending(message) == "stall":
+                await _silence()
             while task.busy or not events.empty():
                 await response.write(b"data: %b\n\n" % envelope(result=await events.get()))
         task.followers.remove(events)
         return response
+
+    def _note(self, line: str) -> None:
+        os.write(self.journal, f"{line}\n".encode())
 
     def _begin(self, context_id: str) -> _Task:
         task = _Task(context_id)
@@ -160,7 +187,7 @@ class ChaosAgent:
         self._tether.close()
 
     def runs(self) -> Counter[str]:
-        """How often each message was run, over all of this agent's lives."""
+        """How often each message was run, and each `cancel_note` made, over all of this agent's lives."""
         return Counter(self._journal.read_text().split())
 
 

@@ -4,12 +4,24 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tests.chaos.agent import chunks
-from tests.chaos.clients import Job
+from tests.chaos.agent import cancel_note, chunks
+from tests.chaos.clients import TIMED, TIMEOUT, Job
 from tests.durability.wire import TERMINAL, Numbered, artifact_text, reason, state, streamed_text
 
 UNKNOWN = "failed: outcome unknown"
 FORGOTTEN = "failed: the agent restarted and forgot"
+OVERRAN = "failed: past timeouts.run"
+ABANDONED = "canceled: past timeouts.input"
+UNCONFIRMED = "canceled: the agent did not confirm"
+UNDELIVERED = "canceled: before delivery"
+_BY_REASON = {
+    ("failed", "timeouts.run"): OVERRAN,
+    ("failed", "could not be learned"): UNKNOWN,
+    ("failed", "no longer knows"): FORGOTTEN,
+    ("canceled", "timeouts.input"): ABANDONED,
+    ("canceled", "did not confirm"): UNCONFIRMED,
+    ("canceled", "before it was delivered"): UNDELIVERED,
+}
 
 
 @dataclass
@@ -25,10 +37,9 @@ class Record:
 def outcome(job: Job) -> str:
     if job.final is None:
         return "missing"
-    if state(job.final) != "failed":
-        return state(job.final)
-    why = reason(job.final)
-    return UNKNOWN if "could not be learned" in why else FORGOTTEN if "no longer knows" in why else f"failed: {why}"
+    ending, why = state(job.final), reason(job.final)
+    known = (name for (its_state, words), name in _BY_REASON.items() if its_state == ending and words in why)
+    return next(known, f"failed: {why}" if ending == "failed" else ending)
 
 
 def violations(record: Record) -> list[str]:
@@ -62,14 +73,25 @@ def _ending(job: Job, record: Record) -> Iterator[str]:
         return job.began <= end and start <= job.ended
 
     lost_agent = any(tenant == job.tenant and overlaps(start, end) for tenant, start, end in record.agent_outages)
+    crashed, silent = any(overlaps(*crash) for crash in record.crashes), job.kind in ("mute", "deaf")
+    canceled = job.kind == "cancel" or (bool(job.refusal) and lost_agent)
     excused = {
-        "completed": True,
-        "canceled": job.kind == "cancel" or (bool(job.refusal) and lost_agent),
+        "completed": job.kind not in TIMED,
+        "canceled": canceled or (silent and lost_agent),
+        UNDELIVERED: (canceled or silent) and not record.runs[job.sent[0]],
+        UNCONFIRMED: silent or (canceled and crashed),
+        OVERRAN: job.kind == "overrun",
+        ABANDONED: job.kind == "abandoned",
         FORGOTTEN: lost_agent,
-        UNKNOWN: any(overlaps(*crash) for crash in record.crashes),
+        UNKNOWN: crashed,
     }
     if not excused.get(outcome(job)):
         yield f"nothing explains that it is {outcome(job)} {job.refusal}".rstrip()
+    if outcome(job) in (OVERRAN, ABANDONED):
+        if job.ended - job.began < TIMEOUT:
+            yield "its deadline came early"
+        if not crashed and record.runs[job.sent[0]] and not record.runs[cancel_note(job.sent[0])]:
+            yield "its agent was not told of the deadline"
 
     text = artifact_text(job.final)
     expected = "".join(chunk for message_id in job.sent for chunk in chunks(message_id, job.chunks))
@@ -87,6 +109,8 @@ def _streams(job: Job) -> Iterator[str]:
         yield "its stored events have a gap"
     if [each.state for each in replay[-1:]] != [state(job.final)] or streamed_text(replay) != artifact_text(job.final):
         yield "its stored events do not add up to the task"
+    if sum(each.state in TERMINAL for each in replay) > 1:
+        yield "it ended more than once"
     # The first may be a snapshot that stands for all the events up to its number.
     if seen and (seen[1:] != replay[seen[0].seq :] or streamed_text(seen) != artifact_text(job.final)):
         yield f"its stream has a gap, a repeat or an event that was not kept: {[each.seq for each in seen]}"

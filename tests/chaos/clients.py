@@ -13,7 +13,28 @@ from tests.durability.wire import CUT, TERMINAL, Numbered, RpcError, Wire, sendi
 T = TypeVar("T")
 
 TENANTS = ("one", "two")
-KINDS = ("blocking", "stream", "stream", "immediate", "two turns", "cancel")
+TIMEOUT = 2  # seconds, for each of the settings below
+# The jobs that only a timeout can end have a tenant of their own at each agent, with these settings.
+TIMED = {
+    "mute": {"call_timeout": TIMEOUT},
+    "deaf": {"call_timeout": TIMEOUT},
+    "overrun": {"timeouts": {"run": TIMEOUT}},
+    "abandoned": {"timeouts": {"input": TIMEOUT}},
+}
+WITH_TIMEOUTS = False
+_ORDINARY = ("blocking", "stream", "stream", "immediate", "two turns", "cancel")
+KINDS = _ORDINARY * 4 + tuple(TIMED) if WITH_TIMEOUTS else _ORDINARY
+# A stalled stream takes 30 s to notice, so only the long run has them.
+LONG_RUN_KINDS = _ORDINARY * 16 + (*TIMED, "stall") if WITH_TIMEOUTS else _ORDINARY
+_ENDINGS = {
+    "two turns": "input-required",
+    "abandoned": "input-required",
+    "overrun": "working",
+    "mute": "mute",
+    "deaf": "deaf",
+    "stall": "stall",
+}
+_CANCELING = ("cancel", "mute", "deaf")
 PATIENCE = 120  # seconds after which a job counts as stuck
 
 
@@ -42,6 +63,11 @@ class Job:
 
     final: dict | None = None  # these two are read after the faults are over
     replay: list[Numbered] = field(default_factory=list)
+
+    @property
+    def route(self) -> str:
+        """The name that the gateway has for the job's agent."""
+        return f"{self.tenant}-{self.kind}" if self.kind in TIMED else self.tenant
 
 
 def plan(rng: random.Random, count: int, prefix: str, kinds: Sequence[str] = KINDS, longest: float = 5) -> list[Job]:
@@ -96,17 +122,17 @@ class Client:
 
     async def _converse(self) -> None:
         job = self._job
-        configuration = {"returnImmediately": job.kind in ("immediate", "cancel")}
+        configuration = {"returnImmediately": job.kind in ("immediate", *_CANCELING)}
         if job.webhook:
             configuration["taskPushNotificationConfig"] = {"url": self._webhook_url}
         fields = {"configuration": configuration} | ({"contextId": job.name} if job.own_context else {})
-        request = self._request("input-required" if job.kind == "two turns" else "completed", **fields)
-        if job.kind == "stream":
+        request = self._request(_ENDINGS.get(job.kind, "completed"), **fields)
+        if job.kind in ("stream", "stall"):
             await self._retrying(lambda wire: self._follow(wire, request))
             return
         task = await self._send(request)
-        cancel = job.kind == "cancel"
-        if state(task) == "input-required":
+        cancel = job.kind in _CANCELING
+        if state(task) == "input-required" and job.kind == "two turns":
             try:
                 task = await self._send(self._request("completed", taskId=task["id"]))
             except RpcError as error:

@@ -8,12 +8,13 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import ExitStack, suppress
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from tests.chaos.agent import ChaosAgent
 from tests.chaos.checker import Record
-from tests.chaos.clients import TENANTS, Client, Job
+from tests.chaos.clients import TENANTS, TIMED, Client, Job
 from tests.durability.receiver import Receiver
 from tests.durability.wire import Wire, session
 from tests.harness import Gateway, Postgres, eventually
@@ -43,8 +44,11 @@ class Cluster:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             self.postgres = stack.enter_context(Postgres(durable=self._durable))
             self.agents = {tenant: stack.enter_context(ChaosAgent(directory)) for tenant in TENANTS}
+            self._routes = {tenant: {"url": agent.url} for tenant, agent in self.agents.items()}
+            for tenant, kind in product(TENANTS, TIMED):
+                self._routes[f"{tenant}-{kind}"] = self._routes[tenant] | TIMED[kind]
             config = {
-                "agents": {tenant: agent.url for tenant, agent in self.agents.items()},
+                "agents": self._routes,
                 "lease": self._lease,
                 "webhooks": {"allow": ["127.0.0.1/32"]},
             }
@@ -70,8 +74,8 @@ class Cluster:
         """Run the jobs in equal shares, with one fault in the thick of each share."""
         record = Record(jobs, Counter(), {}, 0)
         async with session() as http, Receiver() as receiver:
-            wires = {name: [Wire(http, f"{each.url}/{name}") for each in self.gateways] for name in TENANTS}
-            everyone = [Client(job, wires[job.tenant], receiver.url(job.name)) for job in jobs]
+            wires = {name: [Wire(http, f"{each.url}/{name}") for each in self.gateways] for name in self._routes}
+            everyone = [Client(job, wires[job.route], receiver.url(job.name)) for job in jobs]
 
             async def stored() -> int:
                 return sum([(await each[0].call("ListTasks", {}))["totalSize"] for each in wires.values()])

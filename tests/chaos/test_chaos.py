@@ -37,8 +37,13 @@ async def test_no_promise_is_broken_by_one_crash_of_each_kind(cluster):
     assert sum(outcome(job) == "completed" for job in record.jobs) > len(record.jobs) / 2
 
 
-def _fail(job, why):
-    job.final["status"] = {"state": "TASK_STATE_FAILED", "message": {"parts": [{"text": why}]}}
+def _fail(job, why, state="TASK_STATE_FAILED"):
+    job.final["status"] = {"state": state, "message": {"parts": [{"text": why}]}}
+
+
+def _overrun(job, seconds):
+    job.kind, job.ended = "overrun", job.began + seconds
+    _fail(job, "timeouts.run")
 
 
 DOCTORED = {
@@ -56,6 +61,13 @@ DOCTORED = {
     "two tasks": lambda job, record: job.task_ids.add("another"),
     "outcome unknown": lambda job, record: _fail(job, "its outcome could not be learned"),
     "restarted and forgot": lambda job, record: _fail(job, "The agent no longer knows this task"),
+    "that it is completed": lambda job, record: setattr(job, "kind", "overrun"),
+    "past timeouts.run": lambda job, record: _fail(job, "timeouts.run"),
+    "past timeouts.input": lambda job, record: _fail(job, "timeouts.input", "TASK_STATE_CANCELED"),
+    "did not confirm": lambda job, record: _fail(job, "The agent did not confirm", "TASK_STATE_CANCELED"),
+    "came early": lambda job, record: _overrun(job, 0),
+    "was not told": lambda job, record: _overrun(job, 60),
+    "more than once": lambda job, record: job.replay.append(job.replay[-1]),
     "the gateway lists": lambda job, record: setattr(record, "stored", record.stored + 1),
 }
 

@@ -4,6 +4,7 @@ import aiohttp
 import pytest
 
 from tests.agents.raw import RawAgent
+from tests.agents.stub import StubAgent
 from tests.durability import wire
 from tests.durability.receiver import Receiver
 
@@ -30,3 +31,15 @@ def raw_agent() -> Iterator[RawAgent]:
 def puppet(raw_agent: RawAgent) -> RawAgent:
     raw_agent.reset()
     return raw_agent
+
+
+@pytest.fixture(scope="module")
+def stub_agent() -> Iterator[StubAgent]:
+    with StubAgent() as agent:
+        yield agent
+
+
+@pytest.fixture
+def stub(stub_agent: StubAgent) -> StubAgent:
+    stub_agent.reset()
+    return stub_agent

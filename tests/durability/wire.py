@@ -1,6 +1,8 @@
 """A JSON-RPC client that shows what SDKs hide: event ids, and how a stream ended."""
 
+import asyncio
 import json
+import time
 import uuid
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing
@@ -20,7 +22,7 @@ class RpcError(Exception):
 
 
 class Numbered(NamedTuple):
-    seq: int
+    seq: int  # 0 for a Message that belongs to no task
     event: dict
 
     @property
@@ -39,6 +41,12 @@ def reason(task: dict) -> str:
 
 def artifact_text(task: dict) -> str:
     return "".join(part["text"] for artifact in task.get("artifacts", []) for part in artifact["parts"])
+
+
+def said(task: dict) -> list[str]:
+    """What the agent, or the gateway for it, says in the history and the status."""
+    messages = [*task.get("history", []), *filter(None, [task["status"].get("message")])]
+    return ["".join(part["text"] for part in each["parts"]) for each in messages if each["role"] == "ROLE_AGENT"]
 
 
 def streamed_text(events: Iterable[Numbered]) -> str:
@@ -88,7 +96,7 @@ class Wire:
                 fields[name] = value
                 if line == b"\n" and b"data" in fields:
                     result = _result(fields.pop(b"data"))
-                    yield Numbered(int(fields.pop(b"id")), result)
+                    yield Numbered(int(fields.pop(b"id", 0)), result)
 
     async def send(self, text: str, key: str = "", **fields: Any) -> dict:
         return (await self.call("SendMessage", sending(text, **fields), key))["task"]
@@ -117,6 +125,15 @@ class Wire:
         """The task, once it has ended."""
         await self.replay(task_id)
         return await self.get(task_id)
+
+    async def wait_for_state(self, task_id: str, wanted: str, timeout: float = 10) -> dict:
+        """The task, once it is in this state. Fails at once if it ends in another."""
+        deadline = time.monotonic() + timeout
+        while state(task := await self.get(task_id)) != wanted:
+            assert state(task) not in TERMINAL, f"{state(task)}, not {wanted}: {reason(task)}"
+            assert time.monotonic() < deadline, f"still {state(task)}, not {wanted}"
+            await asyncio.sleep(0.05)
+        return task
 
     async def wait_for_text(self, task_id: str, text: str) -> list[Numbered]:
         async with aclosing(self.subscribe(task_id, 0)) as events:
