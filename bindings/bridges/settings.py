@@ -7,6 +7,7 @@ from msgspec.json import encode
 from yarl import URL
 
 from bindings.cards import decode_card
+from bindings.codec.normaliser import Normaliser
 from bindings.remote.settings import HTTP_SCHEMES, A2AAgentSettings, parse_url
 from gateway.protocol.errors import A2AError
 from gateway.protocol.model import AgentCard
@@ -69,4 +70,9 @@ class BridgeSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             "defaultOutputModes": self.output_modes,
             "skills": [{"id": tenant, "name": name, "description": description, "tags": [self.protocol]}],
         }
-        return decode_card(encode(defaults | self.card))
+        document = defaults | self.card
+        document["version"] = str(document["version"])  # YAML makes a number of 1.0
+        card = decode_card(encode(document))
+        # `decode_card` drops a member of the wrong type, but an operator's mistake must be named.
+        Normaliser().read(AgentCard, encode(document | {"supportedInterfaces": []}))
+        return card
