@@ -1,29 +1,22 @@
-"""HTTP towards one agent. Its errors say whether a request can have arrived, since none may be sent twice.
+"""HTTP towards one agent. Its errors say whether a request can have arrived, since none may be sent twice."""
 
-aiohttp's pool, writer and parser are used without its session, whose cookies, tracing and task for each body would
-take a tenth of a small send. Some of these parts are not documented, which is why aiohttp's version is capped.
-"""
-
-import asyncio
 import socket
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
-from bindings.http.response import CUT, Response, broken_off, drop
+from bindings.http.response import CUT, Response, broken_off
 from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION, BusyError
-from gateway.protocol.errors import OutcomeUnknownError, UnreachableError
+from gateway.protocol.errors import UnreachableError
 
 # A request on a connection that the server is just closing has an unknown outcome, so we close first.
 # gunicorn keeps an idle connection for 2 s, uvicorn and Node for 5.
 _IDLE_SECONDS = 1.5
 _MAX_REDIRECTS = 3
-_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT)
+_PIECE = 256 << 10  # of a large body, written at a time
 # With no timeout on a send, these are what notice a peer that has vanished: after about a minute.
 _TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 # A compressing proxy holds events back until its buffer is full.
@@ -36,8 +29,7 @@ class HttpClient:
     def __init__(self, tls: ssl.SSLContext | None = None, *, reads_refusals: bool = False) -> None:
         """With `reads_refusals`, a request that is turned away for now returns its response like any other."""
         self._tls, self._reads_refusals = tls, reads_refusals
-        self._pool: aiohttp.TCPConnector | None = None
-        self._origins: dict[tuple[str, str], aiohttp.ClientRequest] = {}
+        self._session: aiohttp.ClientSession | None = None
 
     async def request(
         self,
@@ -49,13 +41,7 @@ class HttpClient:
     ) -> Response:
         """Send a request and wait for the response's headers. Redirects are followed within the origin only."""
         for _ in range(_MAX_REDIRECTS + 1):
-            try:
-                response = await self._exchange(method, url, headers, body, on_sent)
-            except OutcomeUnknownError:
-                if method != "GET":
-                    raise
-                # The server may just have closed an idle connection, and a GET does no harm twice.
-                response = await self._exchange(method, url, headers, body, on_sent)
+            response = await self._exchange(method, url, headers, body, on_sent)
             if response.status < 300:
                 break
             turned_away = response.status == 429 or (response.status == 503 and "Retry-After" in response.headers)
@@ -70,53 +56,50 @@ class HttpClient:
         return response
 
     async def close(self) -> None:
-        if self._pool:
-            await self._pool.close()
+        if self._session:
+            await self._session.close()
 
     async def _exchange(
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, on_sent: Callable[[], None] | None
     ) -> Response:
-        connection, fields = await self._connect(url)
+        """aiohttp sends a request once more if its connection closes, but only an idempotent one: never a POST."""
+        session, fields = self._session or self._open(), CIMultiDict(_HEADERS)
+        for name, value in headers.items():
+            fields[name] = value
+        target = url.with_user(None) if "Authorization" in fields and "@" in url.raw_authority else url
+        data: bytes | AsyncIterator[bytes] | None = body
+        if on_sent or (body and len(body) > _PIECE):
+            fields["Content-Length"] = str(len(body or b""))
+            data = _pieces(body or b"", on_sent)
         try:
-            for name, value in headers.items():
-                fields[name] = value
-            if method != "GET":
-                fields["Content-Length"] = str(len(body or b""))
-            protocol = connection.protocol
-            assert protocol is not None
-            protocol.set_response_params(read_until_eof=True)
-            writer = StreamWriter(protocol, asyncio.get_running_loop())
-            await writer.write_headers(f"{method} {url.raw_path_qs} HTTP/1.1", fields)
-            await writer.write(body or b"", drain=False)  # a refusal may come before the body has been taken
-            if on_sent:
-                on_sent()
-            head, content = await protocol.read()
-            while head.code < 200 and head.code != 101:  # an interim response
-                head, content = await protocol.read()
-        except BaseException as error:
-            drop(connection)
-            if isinstance(error, CUT):
-                raise broken_off(error) from None
-            raise
-        return Response(url, connection, head, content)
-
-    async def _connect(self, url: URL) -> tuple[Connection, CIMultiDict[str]]:
-        """With the headers that every request there has: `Host`, and any credentials that the URL holds."""
-        pool, key = self._pool or self._open(), (url.scheme, url.raw_authority)
-        try:
-            if (origin := self._origins.get(key)) is None:
-                origin = self._origins[key] = aiohttp.ClientRequest("GET", url, headers=_HEADERS)
-            return await pool.connect(origin, [], _TIMEOUT), origin.headers.copy()
-        except TimeoutError:
+            return Response(
+                url, await session.request(method, target, headers=fields, data=data, allow_redirects=False)
+            )
+        except aiohttp.ConnectionTimeoutError:
             raise UnreachableError(NO_CONNECTION) from None
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
             raise UnreachableError(str(error)) from None
+        except CUT as error:
+            raise broken_off(error) from None
 
-    def _open(self) -> aiohttp.TCPConnector:
-        self._pool = aiohttp.TCPConnector(
-            limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True, socket_factory=_keepalive_socket
+    def _open(self) -> aiohttp.ClientSession:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True, socket_factory=_keepalive_socket
+            ),
+            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Content-Type",),
         )
-        return self._pool
+        return self._session
+
+
+async def _pieces(body: bytes, on_sent: Callable[[], None] | None) -> AsyncIterator[bytes]:
+    """aiohttp iterates over a body only on an open connection, which is how it is known to have left."""
+    if on_sent:
+        on_sent()
+    for start in range(0, len(body), _PIECE):
+        yield body[start : start + _PIECE]
 
 
 def _redirection(method: str, url: URL, response: Response) -> URL | None:

@@ -3,9 +3,7 @@
 import asyncio
 
 import aiohttp
-from aiohttp.connector import Connection
-from aiohttp.helpers import HeadersMixin
-from aiohttp.http import HttpProcessingError, RawResponseMessage
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from bindings.http.sse import reply_too_large
@@ -15,16 +13,15 @@ from gateway.protocol.errors import OutcomeUnknownError
 CUT = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
-class Response(HeadersMixin):
-    """The mixin gives `content_type` and `charset`."""
+class Response:
+    __slots__ = ("_body", "_response", "headers", "status", "url")
 
-    def __init__(self, url: URL, connection: Connection, head: RawResponseMessage, body: aiohttp.StreamReader) -> None:
+    def __init__(self, url: URL, response: aiohttp.ClientResponse) -> None:
         self.url = url
-        self.status = head.code
-        self.headers = self._headers = head.headers
-        self._connection = connection
-        self._body = body
-        body.on_eof(self._release)
+        self.status = response.status
+        self.headers = response.headers
+        self._response = response
+        self._body = response.content
 
     @property
     def complete(self) -> bool:
@@ -32,9 +29,17 @@ class Response(HeadersMixin):
         return self._body.is_eof()
 
     @property
+    def content_type(self) -> str:
+        return self._response.content_type
+
+    @property
+    def charset(self) -> str | None:
+        return self._response.charset
+
+    @property
     def filename(self) -> str:
-        _, parameters = aiohttp.parse_content_disposition(self.headers.get("Content-Disposition"))
-        return aiohttp.content_disposition_filename(parameters) or ""
+        disposition = self._response.content_disposition
+        return (disposition and disposition.filename) or ""
 
     async def read_some(self) -> bytes:
         """All of the body that has arrived; nothing at its end."""
@@ -60,31 +65,14 @@ class Response(HeadersMixin):
     def let_go(self) -> None:
         """Stop reading. The connection can be used again if the body ends, so give it a moment to."""
         if not self.complete:
-            timer = asyncio.get_running_loop().call_later(LINGER, self.close)
-            self._body.on_eof(timer.cancel)
+            asyncio.get_running_loop().call_later(LINGER, self.close)
 
     def close(self) -> None:
-        drop(self._connection)
-
-    def _release(self) -> None:
-        if _still_sending(self._connection):  # answered early, as a request that is too large is
-            self.close()
-        else:
-            self._connection.release()
-
-
-def drop(connection: Connection) -> None:
-    """Close it now. The transport would first wait for the peer to take the rest of the request."""
-    if connection.protocol and _still_sending(connection):
-        connection.protocol.abort()
-    connection.close()
-
-
-def _still_sending(connection: Connection) -> bool:
-    return (transport := connection.transport) is not None and transport.get_write_buffer_size() > 0
+        """A connection whose response has ended is back in the pool, and stays open."""
+        self._response.close()
 
 
 def broken_off(error: Exception) -> OutcomeUnknownError:
-    if isinstance(error, HttpProcessingError):
+    if isinstance(error, HttpProcessingError | aiohttp.ClientResponseError):
         return OutcomeUnknownError(f"The reply is not HTTP: {error.message}")
     return OutcomeUnknownError(str(error) or type(error).__name__)
