@@ -96,7 +96,7 @@ async def serve(http_port: str, grpc_port: str, agent_url: str, database: str = 
     await grpc_server.start()
     app = Starlette(routes=[*create_jsonrpc_routes(relay, "/"), *create_rest_routes(relay)])
     config = uvicorn.Config(
-        app, HOST, int(http_port), http="zttp", access_log=False, log_level="warning", timeout_keep_alive=600
+        app, HOST, int(http_port), http="httptools", access_log=False, log_level="warning", timeout_keep_alive=600
     )
     gc.freeze()
     await uvicorn.Server(config).serve()

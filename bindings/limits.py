@@ -2,6 +2,10 @@
 
 from msgspec import Struct
 
+MAX_HEADER_BYTES = 64 << 10  # all of a request's HTTP headers, or of its gRPC metadata
+# Between the first and the second, gRPC refuses calls at random.
+METADATA_LIMITS = (("grpc.max_metadata_size", MAX_HEADER_BYTES), ("grpc.absolute_max_metadata_size", MAX_HEADER_BYTES))
+
 
 class WireLimits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Sizes are in bytes, and times in seconds."""

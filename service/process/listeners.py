@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import uvicorn
 from starlette.types import ASGIApp
 
-from bindings.http.connection import guarded_protocol
+from bindings.http.connection import guarded_config
 from gateway.admission.cards import Addresses
 from gateway.loops import start_core_loop
 from service.config.addresses import Address
@@ -44,12 +44,9 @@ def advertised(config: Config, http: Address, grpc: Address) -> Addresses:
 class HttpServer(uvicorn.Server):
     def __init__(self, app: ASGIApp, service: ServiceSettings, tls: ssl.SSLContext | None) -> None:
         super().__init__(
-            uvicorn.Config(
+            guarded_config(
                 app,
-                http=guarded_protocol(service.wire),
-                ws="none",
-                interface="asgi3",
-                lifespan="off",
+                service.wire,
                 log_config=None,
                 access_log=False,
                 server_header=False,

@@ -12,7 +12,7 @@ from starlette.responses import PlainTextResponse
 from bindings.cards import decode_card
 from bindings.grpc.server import GrpcServer
 from bindings.http.app import ProtocolApp
-from bindings.http.connection import guarded_protocol
+from bindings.http.connection import guarded_config
 from bindings.limits import WireLimits
 from gateway.ports.calls import Call
 from gateway.protocol import model
@@ -112,7 +112,7 @@ class Stage:
 async def staged(limits: WireLimits) -> AsyncIterator[Stage]:
     stage = Stage()
     app = ProtocolApp(stage, PlainTextResponse("own page"), limits)
-    http = uvicorn.Server(uvicorn.Config(app, http=guarded_protocol(limits), lifespan="off", log_config=None))
+    http = uvicorn.Server(guarded_config(app, limits, log_config=None))
     http.config.load()
     http.lifespan = http.config.lifespan_class(http.config)
     listener = socket.create_server(("127.0.0.1", 0))
