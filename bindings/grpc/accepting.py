@@ -4,24 +4,31 @@ grpc.aio asks its core for one call of a method at a time, and takes six turns o
 that is busy with streams turns a hundred times a second, so new calls would queue for seconds. Here more tasks ask,
 beside the library's own, and pass each call to the library as it would have itself.
 
-This uses private names, which is why grpcio's version is capped and a test counts the calls accepted together.
+This uses private names. Where grpcio has changed them, the library accepts calls by itself.
 """
 
 import asyncio
 from typing import Any
 
-from grpc._cython import cygrpc  # type: ignore[attr-defined]
+from bindings.grpc.private import internals
 
 _TOGETHER = 32  # calls of one method, in one go
+_NEEDED = {
+    "AioServer.is_running": "self",
+    "AioServer._request_registered_call": "self, method",
+    "_MethodResolver": None,
+    "_RequestCallError": None,
+    "_handle_rpc": "method_name, method_resolver, interceptors, rpc_state, loop, concurrency_exceeded",
+    "_schedule_rpc_coro": "rpc_coro, rpc_state, loop, method_name",
+}
 
 
 class Acceptors:
     """Those that still wait when the server stops end by themselves, since the core fails their requests."""
 
     def __init__(self, server: Any) -> None:
-        self._server, self._core = server, server._server
+        self._server = server
         self._handlers: dict[str, Any] = {}
-        self._resolver = cygrpc._MethodResolver([], self._handlers)
         self._loop = asyncio.get_running_loop()
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -33,6 +40,11 @@ class Acceptors:
 
     def start(self) -> None:
         """Call it once the server has started."""
+        self._cygrpc = internals("accepting calls together", _NEEDED)
+        try:
+            self._core, self._resolver = self._server._server, self._cygrpc._MethodResolver([], self._handlers)
+        except (AttributeError, TypeError):
+            return
         for path in self._handlers:
             for _ in range(_TOGETHER):
                 self._add_one(path)
@@ -43,7 +55,7 @@ class Acceptors:
         task.add_done_callback(self._tasks.discard)
 
     async def _accept_and_serve(self, path: str) -> None:
-        core, loop = self._core, self._loop
+        cygrpc, core, loop = self._cygrpc, self._core, self._loop
         while core.is_running():
             try:
                 call = await core._request_registered_call(path.encode())

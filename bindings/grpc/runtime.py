@@ -8,19 +8,28 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from grpc._cython import cygrpc  # type: ignore[attr-defined]
+from bindings.grpc.private import internals
 
 
 def start() -> None:
     """Call it in the running loop, before any channel or server is made. They last as long as the process."""
+    if not (cygrpc := internals("starting its threads early", {"init_grpc_aio": ""})):
+        return
     loop: Any = asyncio.get_running_loop()
     add_reader = loop.add_reader
-    loop.add_reader = lambda wakeups, handle: add_reader(wakeups, partial(_on_wakeups, wakeups, handle))
+    loop.add_reader = partial(_add_draining_reader, add_reader)
     try:
         with _batch_policy():
             cygrpc.init_grpc_aio()
     finally:
         del loop.add_reader
+
+
+def _add_draining_reader(add_reader: Callable[..., None], source: Any, handle: Callable[..., None], *more: Any) -> None:
+    if isinstance(source, socket.socket) and not source.getblocking():
+        add_reader(source, _on_wakeups, source, partial(handle, *more))
+    else:
+        add_reader(source, handle, *more)
 
 
 def _on_wakeups(wakeups: socket.socket, handle: Callable[[], None]) -> None:
