@@ -7,6 +7,7 @@ from benchmarks.growth import (
     fanout,
     history,
     isolation,
+    large,
     operations,
     pairings,
     sizes,
@@ -30,4 +31,5 @@ SECTIONS: dict[str, Section] = {
     "webhooks": webhooks.measure,
     "history": history.measure,
     "isolation": isolation.measure,
+    "large": large.measure,
 }

@@ -7,9 +7,8 @@ from msgspec import Raw
 
 from bindings.bridges.bridge import Bridge, Post, answer, ending, is_json
 from bindings.bridges.settings import BridgeSettings
-from bindings.http.calls import JSON
+from bindings.http.calls import JSON, checked_json
 from bindings.http.response import Response
-from bindings.json_text import check_json
 from bindings.refusals import unreadable
 from gateway.ports.agent import AgentCallContext, Replies
 from gateway.protocol.errors import A2AError, Reason, invalid
@@ -33,16 +32,16 @@ class HttpAgent(Bridge):
 
     async def _events(self, response: Response) -> Replies:
         body = await response.read_all(self._limits.max_reply_bytes)
-        artifacts = [answer(self._part_of(response, body), last=True)] if body else []
+        artifacts = [answer(await self._part_of(response, body), last=True)] if body else []
         yield [*artifacts, ending(TaskState.COMPLETED)]
 
-    def _part_of(self, response: Response, body: bytes) -> Part:
+    async def _part_of(self, response: Response, body: bytes) -> Part:
         if (coding := ", ".join(response.headers.getall("Content-Encoding", ()))).lower() not in _DECODED:
             raise unreadable(f"its Content-Encoding, {_plain(coding)}, is not supported")
         media_type = _plain(response.content_type) or _BYTES
         try:
             if is_json(response):
-                data = msgspec.json.decode(check_json(body, self._limits.max_depth), type=Raw)
+                data = msgspec.json.decode(await checked_json(body, self._limits.max_depth), type=Raw)
                 return Part(data=data, media_type=media_type)
             if media_type.startswith("text/"):
                 text = body.decode(charset := response.charset or "utf-8")

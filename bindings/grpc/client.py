@@ -2,14 +2,16 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import grpc
 
 from bindings.dialect import MethodDialect
+from bindings.grpc.coding import decoded, encoded
 from bindings.grpc.status import decode_details
 from bindings.http.sse import reply_too_large
-from bindings.limits import WireLimits
+from bindings.limits import METADATA_LIMITS, WireLimits
 from bindings.parameters import VERSION_HEADER, extensions_in
 from bindings.refusals import lacking, refusal
 from bindings.transport import CONNECT_TIMEOUT, LINGER, Answer
@@ -46,6 +48,7 @@ def open_channel(address: str, credentials: grpc.ChannelCredentials | None, limi
         ("grpc.service_config_disable_resolution", 1),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
+        *METADATA_LIMITS,
     )
     if credentials is None:
         return grpc.aio.insecure_channel(address, options)
@@ -66,14 +69,14 @@ class GrpcTransport:
     async def exchange(self, operation: Operation, request: Any, headers: Mapping[str, str]) -> Answer:
         if (method := self._methods.get(operation)) is None:
             raise lacking(operation)
-        body = self._dialect.encode_request(operation, request)
+        body = await encoded(self._dialect.encode_request, operation, request)
         # A failed call does not say whether it left, so none is started on a channel that is not connected.
         if self._channel.get_state() is not _READY:
             await self._connect()
         call = method(body, metadata=(self._version, *((name.lower(), value) for name, value in headers.items())))
         if not operation.streaming:
             try:
-                response = self._dialect.decode_response(operation, await call)
+                response = await decoded(partial(self._dialect.decode_response, operation), await call)
             except grpc.aio.AioRpcError as error:
                 translated = self.translated(error)
                 raise translated from translated.__cause__
@@ -141,7 +144,8 @@ class _MessageFeed:
     async def _read_ahead(self) -> None:
         try:
             while (message := await self._call.read()) is not grpc.aio.EOF:
-                self._batch.append(self._decode(message))
+                event = await decoded(self._decode, message)
+                self._batch.append(event)
                 self._arrived.set()
                 self._size += len(message)
                 if self._size > _READ_AHEAD_BYTES:

@@ -2,7 +2,6 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterable
 from functools import lru_cache, partial
 from typing import Any, NoReturn
 from urllib.parse import unquote
@@ -16,12 +15,13 @@ from bindings.dialect import MethodDialect
 from bindings.dialects import dialects
 from bindings.errors import presentable
 from bindings.grpc.accepting import Acceptors
+from bindings.grpc.coding import encoded, encoded_events
 from bindings.grpc.status import encode_status
-from bindings.limits import WireLimits
+from bindings.limits import METADATA_LIMITS, WireLimits
 from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
 from gateway.ports.calls import Call, Handler
-from gateway.protocol.errors import A2AError, unavailable
-from gateway.protocol.events import Event, EventStream
+from gateway.protocol.errors import unavailable
+from gateway.protocol.events import EventStream
 from gateway.protocol.operations import Operation
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -53,6 +53,7 @@ class GrpcServer:
                 ("grpc.server.max_pending_requests", 20_000),
                 ("grpc.server.max_pending_requests_hard_limit", 40_000),
                 *_KEEPALIVE,
+                *METADATA_LIMITS,
             )
         )
         self._acceptors = Acceptors(self._server)
@@ -114,7 +115,7 @@ class GrpcServer:
             try:
                 call = self._call(context, version)
                 response = await handler.call(call, operation, partial(dialect.decode_request, operation, request))
-                body = dialect.encode_response(operation, response)
+                body = await encoded(dialect.encode_response, operation, response)
             except Exception as error:
                 await _abort(context, error, version)
             if call.activated:
@@ -155,10 +156,14 @@ class GrpcServer:
         try:
             async with asyncio.timeout(None) as stall:
                 while events := await stream.read():
-                    for body in _encoded(dialect, events, stream.finished):
+                    bodies, uncarriable = await encoded_events(dialect, events, stream.finished)
+                    for body in bodies:
                         writing_since = loop.time()
                         await context.write(body)
                     writing_since = 0.0
+                    del bodies
+                    if uncarriable:
+                        raise uncarriable
         except TimeoutError:
             raise unavailable("The stream was not being read: subscribe again with last-event-id") from None
         finally:
@@ -172,14 +177,6 @@ class GrpcServer:
         require_supported(headers.get(VERSION_HEADER))
         certificate = _certificate(context) if self._tls else None
         return Call("GRPC", version, headers, "", _host(context.peer()), certificate, extensions_in(headers))
-
-
-def _encoded(dialect: MethodDialect, events: list[Event], finished: bool) -> Iterable[bytes]:
-    """An event that gRPC cannot carry raises only when its turn comes, so that the earlier ones are still sent."""
-    try:
-        return dialect.encode_events(events, finished)
-    except A2AError:
-        return (dialect.encode_events((event,), False)[0] for event in events)
 
 
 @lru_cache(maxsize=1024)

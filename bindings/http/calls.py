@@ -6,6 +6,7 @@ from starlette.types import Receive, Scope
 
 from bindings.json_text import check_json
 from bindings.limits import WireLimits
+from bindings.offload import SHORT_JOBS
 from bindings.parameters import CURRENT, VERSION_HEADER, extensions_in, joined, require_supported
 from gateway.ports.calls import Call
 from gateway.protocol.errors import A2AError, Reason
@@ -13,6 +14,7 @@ from gateway.protocol.errors import A2AError, Reason
 JSON = "application/json"
 A2A_JSON = "application/a2a+json"
 CERTIFICATE = "client_certificate"  # its key in the scope's state
+_QUICK_CHECK_BYTES = 2 << 20  # the worst JSON takes about 30 ms a megabyte to check
 
 
 def call_from(scope: Scope, binding: str = "HTTP+JSON", version: str = CURRENT, tenant: str = "") -> Call:
@@ -55,7 +57,22 @@ async def read_json(call: Call, receive: Receive, limits: WireLimits) -> bytes:
         more = message.get("more_body", False)
     if size:
         _check_representation(call)
-    return check_json(b"".join(pieces), limits.max_depth)
+    body = b"".join(pieces)
+    del pieces
+    return await checked_json(body, limits.max_depth)
+
+
+async def checked_json(body: bytes, max_depth: int) -> bytes:
+    """`check_json`, away from the event loop if the body is large."""
+    if len(body) > _QUICK_CHECK_BYTES:
+        return await SHORT_JOBS.run(_checked_if_changed, body, max_depth) or body
+    return check_json(body, max_depth)
+
+
+def _checked_if_changed(body: bytes, max_depth: int) -> bytes | None:
+    """Most bodies pass as they are, and need not be copied back."""
+    checked = check_json(body, max_depth)
+    return None if checked == body else checked
 
 
 def _check_representation(call: Call) -> None:
