@@ -25,7 +25,8 @@ def spoken_as(stated: str) -> str | None:
 
 def require_supported(stated: str | None) -> None:
     """The method's name or path picks the dialect, since no two versions share one. The header can only rule it out."""
-    if stated and stated not in _SPOKEN_AS and not spoken_as(stated):
+    # A proxy, or JavaScript's `Headers`, may already have joined repeats into one line.
+    if stated and stated not in _SPOKEN_AS and not spoken_as(", ".join({*map(str.strip, stated.split(","))})):
         raise A2AError(
             Reason.VERSION_NOT_SUPPORTED,
             f"A2A version {clipped(stated, 40)} is not supported: use {' or '.join(VERSIONS)}",
@@ -34,10 +35,10 @@ def require_supported(stated: str | None) -> None:
 
 
 def joined(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """Headers by name, with the values of a repeated one joined."""
-    values: dict[str, list[str]] = {}
+    """Headers by name. Repeats of one value are one value, and different values are joined as a list."""
+    values: dict[str, dict[str, None]] = {}
     for name, value in pairs:
-        values.setdefault(name, []).append(value)
+        values.setdefault(name, {})[value] = None
     return {name: ", ".join(repeats) for name, repeats in values.items()}
 
 

@@ -1,7 +1,7 @@
 """Writing a task's events to a client as server-sent events, a batch at a time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 from sse_starlette.sse import AppStatus, EventSourceResponse
@@ -44,35 +44,49 @@ class EventWriter:
 
     async def write(self, call: Call, scope: Scope, receive: Receive, send: Send) -> None:
         """Write the whole stream, and close it. Raises only while an ordinary error reply can still be sent."""
+        ahead: asyncio.Task[bytes] | None = None
         try:
-            # A resumed stream may have nothing to say for a long time, and its client is waiting for the headers.
-            frames = b"" if "last-event-id" in call.headers else await self._read()
+            if "last-event-id" in call.headers:
+                # A resumed stream may have nothing to say for a long time, and its client is waiting for the headers.
+                ahead = asyncio.create_task(self._read())
+                await asyncio.sleep(0)
+                frames = b""
+            else:
+                frames = await self._read()
+            if ahead and ahead.done():
+                frames, ahead = ahead.result(), None
             headers = [*_HEADERS, *activation_headers(call)]
-            if self._ended:
+            if self._ended and (frames or scope["method"] != "GET"):
                 await reply(send, 200, _EVENT_STREAM, frames, headers)
                 return
             headers.append((b"content-type", _EVENT_STREAM))
-            await send({"type": "http.response.start", "status": 200, "headers": headers})
-            await send({"type": "http.response.body", "body": frames, "more_body": True})
+            # An EventSource, which can only GET, reconnects after any 200. Some SDKs take a 204 for an error.
+            status, more = (204, False) if self._ended else (200, True)
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": frames, "more_body": more})
             del frames
-            await self._write_rest(scope, receive, send)
+            if more:
+                await self._write_rest(ahead, scope, receive, send)
         finally:
+            if ahead:
+                ahead.cancel()
             self._stream.close()
 
-    async def _write_rest(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _write_rest(self, ahead: Awaitable[bytes] | None, scope: Scope, receive: Receive, send: Send) -> None:
         """The connection cuts off a stalled reader, so no write needs a timer."""
         with suppress(TimeoutError):
             async with asyncio.timeout(None) as departure:
                 keeper = asyncio.create_task(self._keep_alive(scope, receive, send, departure))
                 try:
-                    while not self._ended:
+                    while ahead or not self._ended:
                         try:
-                            frames = await self._read()
+                            frames = await (ahead or self._read())
                         except Exception as error:
                             self._ended = True
                             frames = _escaped(self._failure(presentable(error)))
                         await send({"type": "http.response.body", "body": frames, "more_body": not self._ended})
                         del frames
+                        ahead = None
                 finally:
                     keeper.cancel()
 

@@ -194,3 +194,55 @@ async def test_replies_without_a_body_are_not_held_back_and_pipelined_ones_keep_
         replies = (await reader.read()).split(b"HTTP/1.1 200")[1:]
     task, nothing, described = (reply.partition(b"\r\n\r\n")[2] for reply in replies)
     assert (json.loads(task)["result"]["id"], nothing, json.loads(described)["name"]) == ("t1", b"", "Stage")
+
+
+async def test_one_header_may_take_nearly_all_of_the_limit(stage):
+    async with connected(stage, ASKING + b"X-Token: %b\r\n\r\n" % (b"a" * 65_000) + GET_TASK) as (reader, _):
+        assert (await reader.readline()).startswith(b"HTTP/1.1 200")
+    assert len(stage.seen[0][0].headers["x-token"]) == 65_000
+
+
+async def test_grpc_metadata_has_the_same_limit_as_headers(channel):
+    get_task = channel.unary_unary("/lf.a2a.v1.A2AService/GetTask")
+    for _ in range(20):
+        assert b"t1" in await get_task(TASK_ID, metadata=[("x-token", "a" * 64_000)])
+    with pytest.raises(grpc.aio.AioRpcError, match="RESOURCE_EXHAUSTED"):
+        await get_task(TASK_ID, metadata=[("x-token", "a" * 66_000)])
+
+
+async def test_repeats_of_one_value_are_one_value_and_lists_are_joined(stage, http, channel):
+    pairs = [("a2a-version", "1.0"), ("authorization", "Bearer k")] * 2 + [("a2a-extensions", uri) for uri in "aba"]
+    assert (await http.get("/tasks/t1", headers=pairs)).status == 200
+    await channel.unary_unary("/lf.a2a.v1.A2AService/GetTask")(TASK_ID, metadata=pairs)
+    seen = [(call.headers["a2a-version"], call.headers["authorization"], call.extensions) for call, *_ in stage.seen]
+    assert seen == [("1.0", "Bearer k", ("a", "b"))] * 2
+    assert (await http.get("/tasks/t1", headers={"a2a-version": "1.0, 1.0"})).status == 200
+    assert (await http.get("/tasks/t1", headers=[("a2a-version", "1.0"), ("a2a-version", "0.3")])).status == 400
+
+
+@pytest.mark.parametrize("step", [1, 2, 7, 10_000])
+async def test_pipelined_requests_survive_any_split_and_trailers_are_no_headers(stage, step):
+    offer = b"Connection: Upgrade\r\nUpgrade: h2c\r\n"
+    chunks = b"4\r\n\r\n\r\n\r\n%x\r\n%b\r\n0\r\nX-Late: yes\r\n\r\n" % (len(GET_TASK), GET_TASK)
+    chunked = POST + offer + b"Transfer-Encoding: chunked\r\n\r\n" + chunks
+    wire = chunked + ASKING + offer + b"\r\n" + GET_TASK + chunked + ASKING + b"Connection: close\r\n\r\n" + GET_TASK
+    async with connected(stage, b"") as (reader, writer):
+        for at in range(0, len(wire), step):
+            writer.write(wire[at : at + step])
+            await asyncio.sleep(0)
+        assert (await reader.read()).count(b'"result"') == 4
+    assert not any("x-late" in call.headers for call, *_ in stage.seen)
+
+
+@pytest.mark.parametrize("data", [b"\x16\x03\x01\x02\x00", POST + b"Transfer-Encoding: chunked\r\n\r\nxyz\r\n"])
+async def test_what_is_not_http_is_refused_at_once(stage, data):
+    async with connected(stage, data) as (reader, _):
+        assert (await asyncio.wait_for(reader.read(), 5)).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize(("method", "status"), [("GET", 204), ("POST", 200)])
+async def test_resuming_past_the_end_stops_an_event_source(stage, http, method, status):
+    stage.events.put(last=True)
+    response = await http.request(method, "/tasks/t1:subscribe", headers={"Last-Event-ID": "9"})
+    assert (response.status, response.content_type, await response.read()) == (status, "text/event-stream", b"")
+    assert stage.events.closed.is_set()
