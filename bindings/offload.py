@@ -23,11 +23,15 @@ from google.protobuf.message_factory import GetMessageClass
 
 from bindings.descriptors import POOL
 from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import Event
 from gateway.protocol.model import ABSENT
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
+_QUICK_JSON_VALUES = 100_000  # JSON's slowest path takes about 2 µs for each
+_SLICE = 1 << 20
+_NOT_SEPARATORS = bytes(set(range(256)) - set(b",[{"))
 
 
 class Lane:
@@ -75,6 +79,21 @@ class Lane:
 SHORT_JOBS, LONG_JOBS = Lane(), Lane()
 
 
+def values_in(json: bytes, enough: int) -> int:
+    """At least as many as there are, until there are `enough`. A file or a text counts little, and is as quick."""
+    values = 0
+    for start in range(0, len(json), _SLICE):
+        values += len(json[start : start + _SLICE].translate(None, _NOT_SEPARATORS))
+        if values > enough:
+            break
+    return values
+
+
+def is_slow_json(json: bytes) -> bool:
+    """Whether reading it into the model, or rewriting it for another version, could hold the loop for too long."""
+    return len(json) > _QUICK_JSON_VALUES and values_in(bytes(json), _QUICK_JSON_VALUES) > _QUICK_JSON_VALUES
+
+
 def _start_child() -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         [sys.executable, "-P", "-c", f"import {__name__} as child; child.serve()"],
@@ -112,6 +131,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if value is ABSENT:
             return _absent, ()
+        if isinstance(value, Event):  # without what it caches
+            return Event, (value.seq, value.kind, value.json)
         if isinstance(value, A2AError):
             return copyreg.__newobj__, (type(value), *value.args), vars(value)  # type: ignore[attr-defined]
         if isinstance(value, type) and issubclass(value, Message):

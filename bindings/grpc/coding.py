@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from bindings.dialect import Dialect
-from bindings.offload import LONG_JOBS, SHORT_JOBS, Lane
+from bindings.offload import LONG_JOBS, SHORT_JOBS, Lane, values_in
 from gateway.protocol.errors import A2AError
 from gateway.protocol.events import Event, encode
 from gateway.protocol.operations import Operation
@@ -18,8 +18,6 @@ T = TypeVar("T")
 
 _FEW_VALUES, _MANY_VALUES = 30_000, 500_000
 _BYTES_PER_VALUE = 8  # in protobuf, where they cannot be counted without parsing; a number takes 11
-_SLICE = 1 << 20
-_NOT_SEPARATORS = bytes(set(range(256)) - set(b",[{"))
 
 
 async def decoded(decode: Callable[[bytes], T], body: bytes) -> T:
@@ -29,7 +27,7 @@ async def decoded(decode: Callable[[bytes], T], body: bytes) -> T:
 
 async def encoded(write: Callable[[Operation, Any], bytes], operation: Operation, message: Any) -> bytes:
     json = encode(message)  # to count its values, and as a copy that cannot change while it waits
-    if len(json) > _FEW_VALUES and (lane := _lane_for(_values_in(json))):
+    if len(json) > _FEW_VALUES and (lane := _lane_for(values_in(json, _MANY_VALUES))):
         return await lane.run(_write_json, write, operation, type(message), json)
     return write(operation, message)
 
@@ -37,9 +35,8 @@ async def encoded(write: Callable[[Operation, Any], bytes], operation: Operation
 async def encoded_events(dialect: Dialect, events: list[Event], finished: bool) -> tuple[list[bytes], A2AError | None]:
     """The bodies up to the first event that gRPC cannot carry, and the error for that one."""
     texts = [event.json for event in events]
-    if sum(map(len, texts)) > _FEW_VALUES and (lane := _lane_for(_values_in(b"".join(texts)))):
-        bare = [Event(event.seq, event.kind, event.json) for event in events]
-        return await lane.run(_write_events, dialect, bare, finished)
+    if sum(map(len, texts)) > _FEW_VALUES and (lane := _lane_for(values_in(b"".join(texts), _MANY_VALUES))):
+        return await lane.run(_write_events, dialect, events, finished)
     return _write_events(dialect, events, finished)
 
 
@@ -47,16 +44,6 @@ def _lane_for(values: int) -> Lane | None:
     if values <= _FEW_VALUES:
         return None
     return SHORT_JOBS if values <= _MANY_VALUES else LONG_JOBS
-
-
-def _values_in(json: bytes) -> int:
-    """At least as many as there are, until they are known to be many. A file or a text is quick, and counts little."""
-    values = 0
-    for start in range(0, len(json), _SLICE):
-        values += len(json[start : start + _SLICE].translate(None, _NOT_SEPARATORS))
-        if values > _MANY_VALUES:
-            break
-    return values
 
 
 def _write_json(write: Callable[[Operation, Any], bytes], operation: Operation, kind: type, json: bytes) -> bytes:

@@ -10,6 +10,8 @@ from starlette.types import Message, Receive, Scope, Send
 from bindings.dialect import Dialect
 from bindings.errors import presentable
 from bindings.http.replies import activation_headers, reply
+from bindings.offload import SHORT_JOBS, is_slow_json
+from bindings.parameters import CURRENT
 from gateway.ports.calls import Call
 from gateway.protocol.errors import A2AError
 from gateway.protocol.events import Event, EventStream
@@ -107,12 +109,17 @@ class EventWriter:
 
     async def _read(self) -> bytes:
         events = await self._stream.read()
-        self._ended = self._stream.finished or not events
-        return self._frame(events) if events else b""
+        encode, finished = self._dialect.encode_events, self._stream.finished
+        # The current version's events are sent as they are stored.
+        if self._dialect.version != CURRENT and any(is_slow_json(event.json) for event in events):
+            bodies = await SHORT_JOBS.run(encode, events, finished)
+        else:
+            bodies = encode(events, finished)
+        self._ended = finished or not events
+        return self._frame(events, bodies)
 
-    def _frame(self, events: list[Event]) -> bytes:
+    def _frame(self, events: list[Event], bodies: list[bytes]) -> bytes:
         before, after = self._before, self._after
-        bodies = self._dialect.encode_events(events, self._stream.finished)
         frames = [
             b"id: %d\ndata: %b%b%b\n\n" % (event.seq, before, body, after)
             if event.seq

@@ -70,3 +70,11 @@ async def test_large_json_is_checked_like_small_json(jobs):
     with pytest.raises(A2AError, match="nested more than 1"):
         await checked_json(b"[[1]]" + padding, 1)
     assert len(jobs) == 3
+
+
+@pytest.mark.parametrize(("path", "offloaded"), [("/tasks/t:subscribe", 0), ("/v1/tasks/t:subscribe", 1)])
+async def test_a_large_event_is_rewritten_for_the_old_version_off_the_loop(jobs, stage, http, path, offloaded):
+    data = b'{"n":[%b1]}' % (b"1," * 150_000)
+    stage.events.put(Event.of(1, Kind.TASK, model.StreamResponse(task=task(data))), last=True)
+    assert data in await (await http.get(path)).read()
+    assert len(jobs) == offloaded
