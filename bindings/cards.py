@@ -1,12 +1,14 @@
 """Agent cards as JSON: any shape in, and one that both versions' clients read out."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
-from msgspec import Raw
 
-from bindings.codec.extras import gathered, spread
+from bindings.codec.extras import spread
 from bindings.codec.generated import loose
 from bindings.codec.normaliser import Normaliser
 from bindings.json_text import check_json
@@ -17,9 +19,11 @@ from gateway.protocol.events import encode
 from gateway.protocol.model import AgentCard, AgentInterface
 
 RequirementsShape = Literal["proto", "arrays", "omit"]
-"""How `securityRequirements` is published. Go's SDK reads only `arrays`, and Java's only `proto`."""
+"""How `securityRequirements` is published. Go's SDK before 2.6 reads only `arrays`, and Java's only `proto`."""
 
 _MAX_DEPTH = 100
+_MAX_SALVAGED = 100  # skills, and members of each object: every one costs a decoding
+_ADDRESSES = ("supportedInterfaces", "url", "preferredTransport", "additionalInterfaces")
 _BINDINGS = {"": "JSONRPC", "JSONRPC": "JSONRPC", "GRPC": "GRPC", "HTTPJSON": "HTTP+JSON", "REST": "HTTP+JSON"}
 _WRAPPERS = {kind.lower(): wrapper for wrapper, kind in legacy.SCHEME_TYPES.items()}
 _FLOWS = ("authorizationCode", "clientCredentials", "deviceCode", "implicit", "password")  # safest first
@@ -36,19 +40,55 @@ def decode_card(body: bytes) -> AgentCard:
     except (A2AError, msgspec.DecodeError) as error:
         raise _unreadable(str(error)) from None
     except (AttributeError, TypeError):
-        raise _unreadable("an interface has the wrong JSON type") from None
+        raise _unreadable("an interface, skill, capability or security entry has the wrong JSON type") from None
     card.supported_interfaces = _distinct(card.supported_interfaces, listed)
     if not card.name and not card.supported_interfaces:
         raise _unreadable("it has neither a name nor an address")
     return card
 
 
-def encode_card(card: AgentCard, requirements: RequirementsShape = "proto") -> bytes:
+def salvage_card(body: bytes) -> AgentCard:
+    """An agent's own card, without any descriptive member of a wrong type: the agent works regardless."""
+    try:
+        return decode_card(body)
+    except A2AError as error:
+        try:
+            document = _fields(msgspec.json.decode(check_json(body, _MAX_DEPTH), type=Json), loose.AgentCard)
+        except (A2AError, msgspec.DecodeError):
+            raise error from None
+    if isinstance(capabilities := document.get("capabilities"), dict):
+        document["capabilities"] = _readable(capabilities, lambda member: {"capabilities": member})
+    if isinstance(skills := document.get("skills"), list) and len(skills) <= _MAX_SALVAGED:
+        described = (each if isinstance(each, dict) else {"id": each, "name": each} for each in skills if each)
+        document["skills"] = [_readable(each, lambda member: {"skills": [member]}) for each in described]
+    addresses = {name: document[name] for name in _ADDRESSES if name in document}
+    return decode_card(encode(_readable(document, lambda member: member) | addresses))
+
+
+def _readable(holder: Json, placed: Callable[[Json], Json]) -> Json:
+    """The members that can be read, each tried alone where `placed` puts it in a card."""
+    kept = {}
+    for name, value in islice(holder.items(), _MAX_SALVAGED):
+        with suppress(A2AError):
+            decode_card(encode(placed({name: value}) | {"url": "/"}))
+            kept[name] = value
+    return kept
+
+
+def encode_card(card: AgentCard, requirements: RequirementsShape = "proto", *, hybrid: bool = True) -> bytes:
+    """A `hybrid` card also has the members that 0.3 clients read."""
+    if requirements == "proto" and not hybrid:
+        return spread(encode(card))
     document = msgspec.json.decode(encode(card))
-    legacy.add_fields(document)
+    if hybrid:
+        legacy.add_fields(document)
     for holder in (document, *document["skills"]):
-        if requirements != "proto" and holder.pop("securityRequirements", None) and requirements == "arrays":
-            holder["securityRequirements"] = [{"schemes": each} for each in holder["security"]]
+        if (
+            requirements != "proto"
+            and (listed := holder.pop("securityRequirements", None))
+            and requirements == "arrays"
+        ):
+            holder["securityRequirements"] = [{"schemes": legacy.scopes_by_scheme(each)} for each in listed]
     return spread(encode(document))
 
 
@@ -60,52 +100,29 @@ def _fields(value: Any, shape: type[loose.Loose] | None = None) -> Json:
     """An object without its nulls, and with its keys in camelCase: all of them, or those that `shape` knows."""
     return {
         key if shape and key not in shape.__struct_fields__ else re.sub(r"_(.)", lambda m: m[1].upper(), key): item
-        for key, item in _only(dict, value).items()
+        for key, item in value.items()
         if item is not None
     }
-
-
-def _only(kind: type, value: Any) -> Any:
-    return value if isinstance(value, kind) else kind()
-
-
-def _readable(holder: Json, shape: type[loose.Loose]) -> Json:
-    """Without the members of a wrong type. All but the interfaces only describe an agent, which works regardless."""
-
-    def reads(name: str, value: Any) -> bool:
-        try:
-            msgspec.json.decode(gathered(Raw(encode({name: value})), shape), type=shape, strict=False)
-        except msgspec.ValidationError:
-            return False
-        return True
-
-    return {name: value for name, value in holder.items() if name == "supportedInterfaces" or reads(name, value)}
 
 
 def _reshaped(document: Json) -> Json:
     card = _with_requirements(document, loose.AgentCard)
     card["supportedInterfaces"] = [*card.get("supportedInterfaces", ())]
-    card["capabilities"] = _readable(
-        _fields(card.get("capabilities"), loose.AgentCapabilities), loose.AgentCapabilities
-    )
+    card["capabilities"] = _fields(card.get("capabilities") or {}, loose.AgentCapabilities)
     if card.get("supportsAuthenticatedExtendedCard"):
         card["capabilities"].setdefault("extendedAgentCard", True)
-    card["skills"] = [*map(_skill, filter(None, _only(list, card.get("skills"))))]
-    schemes = {name: _scheme(scheme) for name, scheme in _only(dict, card.get("securitySchemes")).items()}
+    card["skills"] = [_with_requirements(skill, loose.AgentSkill) for skill in card.get("skills", ())]
+    schemes = {name: _scheme(scheme) for name, scheme in card.get("securitySchemes", {}).items() if scheme}
     card["securitySchemes"] = {name: scheme for name, scheme in schemes.items() if scheme}
     card["version"] = str(card.get("version", ""))  # YAML makes a number of 1.0
-    return _readable(card, loose.AgentCard)
-
-
-def _skill(value: Any) -> Json:
-    skill = value if isinstance(value, dict) else {"id": str(value), "name": str(value)}
-    return _readable(_with_requirements(skill, loose.AgentSkill), loose.AgentSkill)
+    return card
 
 
 def _with_requirements(value: Any, shape: type[loose.Loose]) -> Json:
     holder = _fields(value, shape)
-    listed = _only(list, holder.get("securityRequirements") or holder.get("security"))
-    holder["securityRequirements"] = [_requirement(each) for each in listed if isinstance(each, dict)]
+    holder["securityRequirements"] = [
+        *map(_requirement, holder.get("securityRequirements") or holder.get("security", ()))
+    ]
     return holder
 
 

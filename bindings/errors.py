@@ -12,6 +12,7 @@ DOMAIN = "a2a-protocol.org"
 ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 BAD_REQUEST = "type.googleapis.com/google.rpc.BadRequest"
 RETRY_INFO = "type.googleapis.com/google.rpc.RetryInfo"
+STRUCT = "type.googleapis.com/google.protobuf.Struct"
 
 
 class Spelling(NamedTuple):
@@ -43,9 +44,11 @@ SPELLINGS = {
     Reason.TENANT_NOT_FOUND: Spelling(-32602, 404, "NOT_FOUND", ""),
     Reason.TOO_LARGE: Spelling(-32600, 413, "RESOURCE_EXHAUSTED", ""),
     Reason.UNAVAILABLE: Spelling(-32603, 503, "UNAVAILABLE", ""),
-    # The protocol assigns no code to these three. The Go SDK uses the first two.
+    # The protocol assigns no code to the rest. The Go SDK uses the first two.
     Reason.UNAUTHENTICATED: Spelling(-31401, 401, "UNAUTHENTICATED", ""),
     Reason.PERMISSION_DENIED: Spelling(-31403, 403, "PERMISSION_DENIED", ""),
+    Reason.PAYMENT_REQUIRED: Spelling(-31402, 402, "FAILED_PRECONDITION", ""),
+    Reason.CONFLICT: Spelling(-31409, 409, "ABORTED", ""),
     Reason.RATE_LIMITED: Spelling(-31429, 429, "RESOURCE_EXHAUSTED", ""),
 }
 
@@ -85,4 +88,7 @@ def details(error: A2AError) -> list[dict[str, Any]]:
         found.append({"@type": BAD_REQUEST, "fieldViolations": [violation]})
     if seconds := retry_seconds(error):
         found.append({"@type": RETRY_INFO, "retryDelay": f"{seconds}s"})
+    found += error.details
+    if error.data is not None:
+        found.append({"@type": STRUCT, "value": error.data if isinstance(error.data, dict) else {"value": error.data}})
     return found

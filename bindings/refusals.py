@@ -3,11 +3,13 @@
 An error is known by its `ErrorInfo` reason, then its code, then a name at the start of its text, then its status.
 """
 
+import re
 from typing import Any
 
-from bindings.errors import BAD_REQUEST, BY_CODE, BY_NAME, ERROR_INFO
+from bindings.errors import BAD_REQUEST, BY_CODE, BY_NAME, ERROR_INFO, RETRY_INFO
 from bindings.transport import MisdirectedError
 from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.events import encode
 from gateway.protocol.operations import Operation
 
 _BY_HTTP_STATUS = {
@@ -16,7 +18,7 @@ _BY_HTTP_STATUS = {
     403: Reason.PERMISSION_DENIED,
     404: Reason.METHOD_NOT_FOUND,
     405: Reason.METHOD_NOT_FOUND,
-    409: Reason.TASK_NOT_CANCELABLE,
+    409: Reason.CONFLICT,
     413: Reason.TOO_LARGE,
     415: Reason.CONTENT_TYPE_NOT_SUPPORTED,
     422: Reason.INVALID_PARAMS,
@@ -34,6 +36,8 @@ _OUR_FAULT = {
     Reason.TENANT_NOT_FOUND: "The agent does not know the tenant that its card names",
     Reason.PARSE_ERROR: "The agent could not parse the gateway's request",
 }
+_PASSING = (Reason.RATE_LIMITED, Reason.UNAVAILABLE)
+_DELAY = re.compile(r"(\d{1,6}(?:\.\d+)?)s")
 
 
 class CredentialsRefusedError(A2AError):
@@ -72,6 +76,8 @@ def refusal(error: Any, otherwise: Reason, summary: str = "The agent reported an
         if isinstance(code, int) and code < 0:
             text = f"{text or summary} (the agent's code {code})"
     ours = _as_ours(reason, text or summary, _field_at_fault(details))
+    if reason not in _OUR_FAULT:
+        _take_details(ours, members.get("details") or members.get("data"))
     ours.__cause__ = A2AError(reason, text or summary)  # as it came, for a client that speaks for itself
     return ours
 
@@ -79,6 +85,24 @@ def refusal(error: Any, otherwise: Reason, summary: str = "The agent reported an
 def details_in(error: Any) -> list[dict[str, Any]]:
     given = isinstance(error, dict) and (error.get("details") or error.get("data"))
     return [detail for detail in _listed(given) if isinstance(detail, dict)]
+
+
+def _take_details(error: A2AError, given: Any) -> None:
+    """Keep all that the agent sent with its error, but for what the gateway's own details say again."""
+    typed = _listed(given)
+    if not all(isinstance(detail, dict) and isinstance(detail.get("@type"), str) for detail in typed):
+        error.data = given
+        return
+    for detail in typed:
+        kind = detail["@type"]
+        if kind == ERROR_INFO and str(detail.get("reason")) in BY_NAME:
+            if isinstance(metadata := detail.get("metadata"), dict):
+                error.metadata |= {k: v if isinstance(v, str) else encode(v).decode() for k, v in metadata.items()}
+        elif kind == RETRY_INFO:
+            if error.reason in _PASSING and (delay := _DELAY.fullmatch(str(detail.get("retryDelay")))):
+                error.retry_after = float(delay[1])
+        elif kind != BAD_REQUEST or len(_listed(detail.get("fieldViolations"))) > 1:
+            error.details.append(detail)
 
 
 def _as_ours(reason: Reason, text: str, field: str) -> A2AError:

@@ -22,6 +22,10 @@ class BusyError(UnreachableError):
     """The agent is up, and turned the request away for now."""
 
 
+class BriefConflictError(BusyError):
+    """The agent asks for the request again, and expects to take it within moments."""
+
+
 class Feed(Protocol):
     """The events of one streaming call."""
 

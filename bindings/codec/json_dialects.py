@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from bindings.cards import decode_card
+from bindings.cards import RequirementsShape, encode_card, salvage_card
 from bindings.codec import routes
 from bindings.codec.base import BaseDialect
 from bindings.codec.extras import spread
@@ -24,15 +24,15 @@ _CANONICAL: dict[type, tuple[Callable[[bytes], Any], Callable[[Any], bool]]] = {
 
 
 class TolerantJson(BaseDialect):
-    def __init__(self, normaliser: Normaliser) -> None:
-        self._normaliser = normaliser
+    def __init__(self, normaliser: Normaliser, requirements: RequirementsShape) -> None:
+        self._normaliser, self._requirements = normaliser, requirements
 
     def decode_request(self, operation: Operation, body: bytes) -> Any:
         check_part_count(body)
         return super().decode_request(operation, body)
 
     def read(self, kind: type, body: bytes) -> Any:
-        return decode_card(bytes(body)) if kind is AgentCard else self._normaliser.read(kind, body)
+        return salvage_card(bytes(body)) if kind is AgentCard else self._normaliser.read(kind, body)
 
 
 class CanonicalJson(TolerantJson):
@@ -50,6 +50,8 @@ class CanonicalJson(TolerantJson):
         return super().read(kind, body)
 
     def write(self, message: Any) -> bytes:
+        if type(message) is AgentCard:
+            return encode_card(message, self._requirements, hybrid=False)
         return b"{}" if message is None else spread(encode(message))
 
     def encode_events(self, events: Sequence[Event], finished: bool) -> list[bytes]:
@@ -61,8 +63,8 @@ class Routed(TolerantJson):
 
     routes: Sequence[Route]
 
-    def __init__(self, normaliser: Normaliser) -> None:
-        super().__init__(normaliser)
+    def __init__(self, normaliser: Normaliser, requirements: RequirementsShape) -> None:
+        super().__init__(normaliser, requirements)
         self._outbound = {route.operation: route for route in reversed(self.routes)}
 
     def decode_rest(self, operation: Operation, variables: Mapping[str, str], query: str, body: bytes) -> Any:

@@ -4,6 +4,7 @@ Ids and timestamps that the agent left out stay empty for the engine to fill, ap
 """
 
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 from gateway.protocol import model
@@ -15,6 +16,11 @@ _UNNAMED = "artifact-unnamed"
 
 def unintelligible(problem: str) -> A2AError:
     return A2AError(Reason.INVALID_AGENT_RESPONSE, f"The agent's reply cannot be understood. {problem}")
+
+
+def latest_replies(task: model.Task) -> list[model.Message]:
+    """The agent's messages since the user's last. Microsoft Agent Framework gives its answer nowhere else."""
+    return [*takewhile(lambda message: message.role is not Role.USER, reversed(task.history))][::-1]
 
 
 class ArtifactPositions:

@@ -41,8 +41,10 @@ class ProtocolApp:
             await self._route(segments, tenant, scope, receive, send)
         elif scope["method"] == "POST":
             await self._jsonrpc.serve(tenant, scope, receive, send)
+        elif tenant and scope["method"] in ("GET", "HEAD"):  # CrewAI takes a base URL with a path for the card's
+            await self._cards.serve(tenant, [], scope, receive, send)
         else:
-            await refuse_method(send, scope["method"], ["POST"])
+            await refuse_method(send, scope["method"], ["GET", "HEAD", "POST"] if tenant else ["POST"])
 
     async def _route(self, segments: list[str], tenant: str, scope: Scope, receive: Receive, send: Send) -> None:
         endpoints, values = self._routes.match(segments)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from starlette.types import Receive, Scope, Send
 
 from bindings.cards import RequirementsShape, encode_card
-from bindings.codec.extras import spread
+from bindings.clients import requirements_for
 from bindings.errors import presentable
 from bindings.http.calls import call_from, query_parameter
 from bindings.http.replies import JSON_TYPE, error_response, refuse_method, reply
@@ -48,7 +48,7 @@ class CardServer:
         try:
             binding = "JSONRPC" if _ONLY_JSONRPC in variants else query_parameter(scope, "binding")
             card = await self._handler.card(call, binding)
-            encoded = self._encode(card, None if CURRENT in variants else _shape(scope))
+            encoded = self._encode(card, None if CURRENT in variants else _shape(scope, call))
         except Exception as error:
             await error_response(_explained(presentable(error), tenant))(scope, receive, send)
             return
@@ -58,7 +58,7 @@ class CardServer:
             (b"cache-control", b"%b, max-age=%d" % (b"private" if private else b"public", _MAX_AGE)),
             (b"etag", b"W/" + encoded.etag.encode()),
             (b"last-modified", encoded.modified.encode()),
-            (b"vary", ", ".join(_CREDENTIAL_HEADERS).encode()),
+            (b"vary", ", ".join((*_CREDENTIAL_HEADERS, "user-agent")).encode()),
         ]
         if not _is_current(call, encoded):
             await reply(send, 200, JSON_TYPE, encoded.body, headers)
@@ -72,19 +72,19 @@ class CardServer:
         if (encoded := self._encoded.get(key)) is None:
             if len(self._encoded) >= _MAX_CACHED:
                 del self._encoded[next(iter(self._encoded))]
-            body = encode_card(card, shape) if shape else spread(encode(card))
-            encoded = self._encoded[key] = _Encoded(card, body, _tag(card), formatdate(time.time(), usegmt=True))
+            body = encode_card(card, shape or "proto", hybrid=bool(shape))
+            encoded = self._encoded[key] = _Encoded(card, body, _tag(card, shape), formatdate(time.time(), usegmt=True))
         return encoded
 
 
-def _tag(card: AgentCard) -> str:
+def _tag(card: AgentCard, shape: RequirementsShape | None) -> str:
     """The same on every replica. Signing is randomised, so of each signature only the header, with its key, counts."""
     steady = replace(card, signatures=[replace(each, signature="") for each in card.signatures])
-    return f'"{hashlib.sha256(encode(steady)).hexdigest()[:32]}"'
+    return f'"{hashlib.sha256(encode([steady, shape])).hexdigest()[:32]}"'
 
 
-def _shape(scope: Scope) -> RequirementsShape:
-    shape = query_parameter(scope, "requirements") or "proto"
+def _shape(scope: Scope, call: Call) -> RequirementsShape:
+    shape = query_parameter(scope, "requirements") or requirements_for(call.headers.get("user-agent", ""))
     if shape not in get_args(RequirementsShape):
         raise invalid("requirements", f"must be one of {', '.join(get_args(RequirementsShape))}")
     return cast("RequirementsShape", shape)

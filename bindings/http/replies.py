@@ -9,6 +9,7 @@ from starlette.types import Send
 from bindings.errors import SPELLINGS, clipped, details, retry_seconds
 from bindings.http.calls import JSON
 from bindings.parameters import EXTENSION_HEADERS
+from bindings.payments import terms_headers, terms_of
 from gateway.ports.calls import Call
 from gateway.protocol.errors import A2AError, Reason
 
@@ -31,7 +32,7 @@ def activation_headers(call: Call) -> Headers:
 
 
 def error_headers(error: A2AError) -> Headers:
-    headers = []
+    headers = terms_headers(error)
     if seconds := retry_seconds(error):
         headers.append((b"retry-after", b"%d" % seconds))
     if error.challenge or error.reason is Reason.UNAUTHENTICATED:
@@ -42,7 +43,7 @@ def error_headers(error: A2AError) -> Headers:
 def status_json(error: A2AError, status: int = 0) -> dict[str, Any]:
     """The error as a `google.rpc.Status`, the form it takes everywhere but in JSON-RPC."""
     spelling = SPELLINGS[error.reason]
-    return {
+    return terms_of(error) | {
         "error": {
             "code": status or spelling.http,
             "status": spelling.grpc,

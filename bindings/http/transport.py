@@ -15,8 +15,9 @@ from bindings.http.sse import ServerEvent, SseParser
 from bindings.json_text import check_json
 from bindings.limits import WireLimits
 from bindings.parameters import VERSION_HEADER, extensions_in
+from bindings.payments import payment_required
 from bindings.refusals import details_in, reason_of_status, refusal, unreadable
-from bindings.transport import Answer
+from bindings.transport import Answer, BriefConflictError
 from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason
 from gateway.protocol.model import SendMessageRequest, StreamResponse
 from gateway.protocol.operations import Operation
@@ -40,6 +41,8 @@ class HttpTransport(ABC):
 
     def _status_reason(self, operation: Operation, status: int, error: Any) -> Reason:
         """What a failing status means, when the body does not say."""
+        if status == 409 and operation is Operation.CANCEL_TASK:
+            return Reason.TASK_NOT_CANCELABLE  # its status up to version 1.0.0
         return reason_of_status(status)
 
     async def _request(
@@ -60,15 +63,22 @@ class HttpTransport(ABC):
                 raise
         body = await response.read_all(self._limits.max_reply_bytes)
         if status >= 300:
-            error = self._error_in(body)
-            refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
-            if refused.reason is Reason.UNAVAILABLE and not details_in(error) and _leaves_in_doubt(request, status):
-                raise OutcomeUnknownError(f"HTTP {status}, perhaps from a proxy that had passed the message on")
-            raise refused
+            raise self._failure(operation, request, response, body)
         message = self._unwrap(self._checked(body))
         if operation.streaming:
             return Answer([self._decode_event(message)], activated)
         return Answer(self._decode_response(operation, message), activated)
+
+    def _failure(self, operation: Operation, request: Any, response: Response, body: bytes) -> Exception:
+        status, error = response.status, self._error_in(body)
+        if status == 402:
+            return payment_required(response.headers, self._parsed(body))
+        if status == 409 and _is_retryable_conflict(response.headers, error):
+            return BriefConflictError("The agent turned the request away with HTTP 409, and asked for a retry")
+        refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
+        if refused.reason is Reason.UNAVAILABLE and not details_in(error) and isinstance(request, SendMessageRequest):
+            return OutcomeUnknownError(f"HTTP {status}, perhaps from a proxy that had passed the message on")
+        return refused
 
     def decode_into(self, batch: list[StreamResponse], events: list[ServerEvent]) -> None:
         for name, data in events:
@@ -83,21 +93,28 @@ class HttpTransport(ABC):
         except A2AError as error:
             raise unreadable(error.message) from None
 
-    def _error_in(self, body: bytes) -> Any:
-        """The error in a body that reports one. A page of HTML or text is not repeated to callers."""
+    def _parsed(self, body: bytes) -> Any:
+        """None for a page of HTML or text, which is not repeated to callers."""
         try:
-            parsed = msgspec.json.decode(self._checked(body))
+            return msgspec.json.decode(self._checked(body))
         except (A2AError, msgspec.DecodeError):
             return None
-        if not isinstance(parsed, dict):
+
+    def _error_in(self, body: bytes) -> Any:
+        """The error in a body that reports one."""
+        if not isinstance(parsed := self._parsed(body), dict):
             return None
         error = parsed.get("error")
         return error if error and (isinstance(error, dict) or "message" not in parsed) else parsed
 
 
-def _leaves_in_doubt(request: Any, status: int) -> bool:
-    """A 502 or 503 mostly means that the agent is restarting, which must not cost a conversation its waiting task."""
-    return isinstance(request, SendMessageRequest) and (status == 504 or not request.message.task_id)
+def _is_retryable_conflict(headers: Mapping[str, str], error: Any) -> bool:
+    """Bedrock AgentCore's, while a session starts or stops. Its plain conflict has the same code and other words."""
+    if headers.get("x-amzn-errortype", "").startswith("RetryableConflictException"):
+        return True
+    return (
+        isinstance(error, dict) and error.get("code") == -32054 and "please retry" in str(error.get("message")).lower()
+    )
 
 
 class _EventFeed:

@@ -8,18 +8,21 @@ import msgspec
 from msgspec import Raw, Struct
 from starlette.types import Receive, Scope, Send
 
+from bindings.clients import dialect_for
 from bindings.dialect import MethodDialect
 from bindings.errors import SPELLINGS, clipped, details, presentable
 from bindings.http.calls import call_from, check_version, read_json
 from bindings.http.replies import JSON_TYPE, activation_headers, error_headers, reply
 from bindings.http.streams import EventWriter
 from bindings.limits import WireLimits
+from bindings.payments import terms_of
+from bindings.v03 import conventions as v03
 from gateway.ports.calls import Handler
 from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.model import ABSENT
 
 # Several SDKs discard the body of any other status, so an error is a 200 unless HTTP software has to act on it.
-_HTTP_STATUSES = frozenset({401, 403, 413, 429})
+_HTTP_STATUSES = frozenset({401, 402, 403, 413, 429})
 _MAX_ID_BYTES = 1024  # it is echoed in every event
 
 
@@ -51,6 +54,7 @@ class JsonRpcServer:
             if (method := self._methods.get(request.method)) is None:
                 raise A2AError(Reason.METHOD_NOT_FOUND, f"There is no method {request.method!r}")
             dialect, operation = method
+            dialect = dialect_for(call, dialect, self._limits.max_depth)
             call.version = dialect.version
             decode = partial(dialect.decode_request, operation, request.params)
             before = b'{"jsonrpc":"2.0","id":%b,"result":' % request_id
@@ -58,7 +62,7 @@ class JsonRpcServer:
             if operation.streaming:
                 stream = await self._handler.stream(call, operation, decode)
                 del decode  # it holds the request's body, which a long stream must not
-                writer = EventWriter(stream, dialect, partial(_error_event, request_id), before, b"}")
+                writer = EventWriter(stream, dialect, partial(_error_event, request_id, call.version), before, b"}")
                 await writer.write(call, scope, receive, send)
                 return
             result = dialect.encode_response(operation, await self._handler.call(call, operation, decode))
@@ -66,7 +70,7 @@ class JsonRpcServer:
             error = presentable(failure)
             status = SPELLINGS[error.reason].http
             status = status if status in _HTTP_STATUSES else 200
-            await reply(send, status, JSON_TYPE, _error_body(request_id, error), error_headers(error))
+            await reply(send, status, JSON_TYPE, _error_body(request_id, call.version, error), error_headers(error))
             return
         await reply(send, 200, JSON_TYPE, b"%b%b}" % (before, result), activation_headers(call))
 
@@ -98,10 +102,12 @@ def _check_envelope(request: _Request) -> None:
         raise A2AError(Reason.INVALID_REQUEST, "method is required, as a string", field="method")
 
 
-def _error_body(request_id: bytes, error: A2AError) -> bytes:
-    described = {"code": SPELLINGS[error.reason].code, "message": clipped(error.message), "data": details(error)}
-    return b'{"jsonrpc":"2.0","id":%b,"error":%b}' % (request_id, msgspec.json.encode(described))
+def _error_body(request_id: bytes, version: str, error: A2AError) -> bytes:
+    # 1.0 requires a list of typed details. In 0.3 `data` is any value, so the agent's stays where its clients look.
+    data = error.data if version == v03.VERSION and error.data is not None else details(error)
+    described = {"code": SPELLINGS[error.reason].code, "message": clipped(error.message), "data": data}
+    return msgspec.json.encode(terms_of(error) | {"jsonrpc": "2.0", "id": Raw(request_id), "error": described})
 
 
-def _error_event(request_id: bytes, error: A2AError) -> bytes:
-    return b"data: %b\n\n" % _error_body(request_id, error)
+def _error_event(request_id: bytes, version: str, error: A2AError) -> bytes:
+    return b"data: %b\n\n" % _error_body(request_id, version, error)

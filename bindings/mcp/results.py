@@ -2,18 +2,19 @@
 
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 from mcp import types
 
-from bindings.errors import clipped, retry_seconds
+from bindings.codec.replies import latest_replies
+from bindings.errors import clipped, details, retry_seconds
 from bindings.mcp.tools import CANCEL_TASK, GET_TASK
 from gateway.protocol.errors import A2AError
 from gateway.protocol.lifecycle import TERMINAL
-from gateway.protocol.model import Message, Part, Role, Task, TaskState
+from gateway.protocol.model import Message, Part, Task, TaskState
 
 _LINKS_SINCE = "2025-06-18"  # MCP versions are dates
 _UNFINISHED = f"Call {GET_TASK} to wait for the result, or {CANCEL_TASK} to stop it."
@@ -37,8 +38,7 @@ def of_task(agent: str, task: Task, version: str, wanted: TaskState = TaskState.
     if task.status.message:
         parts += task.status.message.parts
     elif not parts:  # some agents answer only in the history
-        latest = list(takewhile(lambda said: said.role is not Role.USER, reversed(task.history)))
-        parts = [part for said in reversed(latest) for part in said.parts]
+        parts = [part for said in latest_replies(task) for part in said.parts]
     facts = {"agent": agent, "state": state_name(state), "task_id": task.id, "context_id": task.context_id}
     return _result(parts, facts, _ADVICE.get(state, ""), version, state in TERMINAL and state is not wanted)
 
@@ -56,6 +56,9 @@ def of_error(error: A2AError) -> types.CallToolResult:
     if seconds := retry_seconds(error):
         facts["retry_after"] = seconds
         text += f" (try again in {seconds} s)"
+    if error.data is not None or error.details or error.metadata:
+        facts["details"] = details(error)
+        text += "\n" + msgspec.json.encode(facts["details"]).decode()
     return types.CallToolResult(content=[types.TextContent(text=text)], structured_content=facts, is_error=True)
 
 

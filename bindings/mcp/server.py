@@ -119,18 +119,14 @@ class _ToolCall:
         return self._result(reply)
 
     async def get(self, task_id: str) -> types.CallToolResult:
-        async def read() -> Task:
-            task: Task = await self._handler.call(self._call, Operation.GET_TASK, lambda: GetTaskRequest(id=task_id))
-            return task
-
-        task = await read()
+        task = await self._read(task_id)
         if task.status.state in SETTLED:
             return self._result(task)
         try:
             return self._result(await self._follow(Operation.SUBSCRIBE_TO_TASK, SubscribeToTaskRequest(id=task_id)))
         except A2AError as error:
             if error.reason is Reason.UNSUPPORTED_OPERATION:  # it has just ended
-                return self._result(await read())
+                return self._result(await self._read(task_id))
             if error.reason in (Reason.RATE_LIMITED, Reason.UNAVAILABLE):  # no waiting, then
                 return self._result(task)
             raise
@@ -138,6 +134,10 @@ class _ToolCall:
     async def cancel(self, task_id: str) -> types.CallToolResult:
         task = await self._handler.call(self._call, Operation.CANCEL_TASK, lambda: CancelTaskRequest(id=task_id))
         return results.of_task(self._agent, task, self._context.protocol_version, wanted=TaskState.CANCELED)
+
+    async def _read(self, task_id: str) -> Task:
+        task: Task = await self._handler.call(self._call, Operation.GET_TASK, lambda: GetTaskRequest(id=task_id))
+        return task
 
     def _result(self, reply: Task | Message) -> types.CallToolResult:
         if isinstance(reply, Message):
@@ -160,7 +160,11 @@ class _ToolCall:
             except A2AError as error:
                 if error.reason is not Reason.UNAVAILABLE:  # a replica is stopping, and the id is good on any other
                     raise
-            return fold.copy()
+        task = fold.copy()
+        if task.status.state is TaskState.COMPLETED and not (task.artifacts or task.status.message):
+            with suppress(A2AError):  # its answer can only be in the history, of which a stream shows just a part
+                return await self._read(task.id)
+        return task
 
     async def _fold_into(self, fold: Fold, events: list[Event], stream: EventStream) -> None:
         while events:

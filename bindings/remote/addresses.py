@@ -25,6 +25,8 @@ from bindings.remote.settings import (
 from gateway.protocol.model import AgentCard, AgentInterface
 
 _CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_MASTRA_RPC = re.compile(r"(.*)/a2a/([^/]+)")
+_MASTRA_CARD = re.compile(r"(.*)/\.well-known/([^/]+)/agent-card\.json")
 _OPERATION_PATH = re.compile(r"(/v1)?/message:(send|stream)$")  # Agno's card names one in place of the base
 
 
@@ -43,14 +45,17 @@ def base_of(url: URL) -> URL:
     for suffix in _CARD_PATHS:
         if url.raw_path.endswith(suffix):
             return _at(url, url.raw_path.removesuffix(suffix))
-    return url
+    mastra = _MASTRA_CARD.fullmatch(url.raw_path)
+    return _at(url, mastra.expand(r"\1/a2a/\2")) if mastra else url
 
 
 def card_locations(base: URL) -> list[tuple[URL, bool]]:
     """URLs to try, and whether each is above the agent's path, where it might be the card of a neighbour."""
     path = base.raw_path.rstrip("/")
-    prefixes = dict.fromkeys((path, ""))
-    return [(_at(base, prefix + suffix), prefix != path) for prefix in prefixes for suffix in _CARD_PATHS]
+    own = [path + suffix for suffix in _CARD_PATHS]
+    if mastra := _MASTRA_RPC.fullmatch(path):
+        own.append(mastra.expand(r"\1/.well-known/\2/agent-card.json"))
+    return [(_at(base, each), each not in own) for each in dict.fromkeys((*own, *_CARD_PATHS))]
 
 
 def ways_to(base: URL, card: AgentCard, settings: A2AAgentSettings, exact: bool) -> list[Way]:

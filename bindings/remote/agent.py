@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any, ClassVar
 
+from bindings.cards import encode_card
 from bindings.codec.replies import ArtifactPositions
 from bindings.limits import WireLimits
 from bindings.refusals import CredentialsRefusedError
@@ -12,12 +13,15 @@ from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import REACH_SECONDS, Endpoint, EndpointStatus
 from bindings.remote.hooks import Hooks
 from bindings.remote.settings import A2AAgentSettings
-from bindings.transport import Answer, MisdirectedError
+from bindings.transport import Answer, BriefConflictError, MisdirectedError
+from gateway.admission.cards import standard_part
 from gateway.ports.agent import AgentCallContext, Replies
-from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.commands import Origin
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError, unavailable
 from gateway.protocol.model import (
     AgentCard,
     CancelTaskRequest,
+    GetExtendedAgentCardRequest,
     GetTaskRequest,
     ListTasksRequest,
     SendMessageRequest,
@@ -29,15 +33,24 @@ from gateway.protocol.operations import Operation
 
 _DISCOVERY_INTERVAL = 0.005  # between first probes, so that a long list of agents does not hold up the start
 _RECENT_TASKS = 20
-_OPTIONAL = (Operation.LIST_TASKS, Operation.SUBSCRIBE_TO_TASK)  # an agent may lack these in any dialect
+_CONFLICT_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # after these, the agent counts as busy
+# An agent may lack these in any dialect.
+_OPTIONAL = (Operation.LIST_TASKS, Operation.SUBSCRIBE_TO_TASK, Operation.GET_EXTENDED_AGENT_CARD)
 _NO_STREAMING = "Streaming is not supported by the agent"  # the official SDKs' words, under several codes
 _DEFAULT_LIMITS, _NO_HOOKS = WireLimits(), Hooks()
 
 _Answered = tuple[Answer, dict[str, str]]  # with the headers that were sent, to scrub from any later error
 
 
+async def _no_earlier_tasks(count: int) -> list[Task]:
+    return []
+
+
 class A2AAgent:
-    """Implements `Agent`. A request is repeated only after a refusal that shows that the agent did nothing with it."""
+    """Implements `Agent` and `CardOwner`.
+
+    A request is repeated only after a refusal that shows that the agent did nothing with it.
+    """
 
     keeps_tasks = True
     _next_discovery: ClassVar[float] = 0
@@ -56,6 +69,28 @@ class A2AAgent:
             if card := endpoint.card:
                 return card
         return None
+
+    @property
+    def card_problem(self) -> str:
+        return "" if self.card else next(filter(None, (each.card_problem for each in self._endpoints)), "")
+
+    async def extended_card(self, origin: Origin) -> AgentCard | None:
+        call = AgentCallContext(self._dialer.name, origin, "", self.choose(), _no_earlier_tasks)
+        away = unavailable(f"The agent {self._dialer.name!r} could not be asked for its extended card")
+        try:
+            card: AgentCard = await self._call(call, Operation.GET_EXTENDED_AGENT_CARD, GetExtendedAgentCardRequest())
+        except (UnreachableError, OutcomeUnknownError):
+            raise away from None
+        except A2AError as error:
+            if error.reason in (Reason.UNAVAILABLE, Reason.RATE_LIMITED):
+                raise away from None
+            return None  # it has none after all, or none for this caller
+        if verify := self._dialer.hooks.verify_card:
+            try:
+                verify(encode_card(card := standard_part(card), hybrid=False))
+            except ValueError:
+                return None  # the gateway must not put its own signature on it
+        return card
 
     async def start(self) -> None:
         now = time.monotonic()
@@ -207,15 +242,19 @@ class A2AAgent:
         return False
 
     async def _ask(self, endpoint: Endpoint, call: AgentCallContext, operation: Operation, request: Any) -> _Answered:
-        """Make a call; again with fresh credentials, or in another dialect, if that is what the agent objects to."""
+        """Make a call; again with fresh credentials, in another dialect or a moment later, if the agent wants that."""
         dialer, channel = self._dialer, endpoint.channel or await endpoint.reach()
-        may_reauthenticate, may_redirect = True, operation not in _OPTIONAL
+        may_reauthenticate, may_redirect, conflicts = True, operation not in _OPTIONAL, 0
         while True:
             headers = await dialer.headers(call)
             began = time.perf_counter()
             try:
                 answer = await channel.exchange(operation, request, headers)
             except (UnreachableError, OutcomeUnknownError) as error:
+                if isinstance(error, BriefConflictError) and conflicts < len(_CONFLICT_PAUSES):
+                    await asyncio.sleep(_CONFLICT_PAUSES[conflicts])
+                    conflicts += 1
+                    continue
                 endpoint.failed(error)
                 raise
             except A2AError as error:

@@ -7,13 +7,14 @@ import grpc
 
 from bindings.dialects import dialects
 from bindings.grpc.client import GrpcTransport, open_channel
+from bindings.grpc.roots import system_roots
 from bindings.http.client import HttpClient
 from bindings.jsonrpc.client import JsonRpcTransport
 from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS
 from bindings.remote.addresses import Way
 from bindings.remote.hooks import Hooks
-from bindings.remote.scrubbing import scrubbed
+from bindings.remote.scrubbing import scrubbed, scrubbed_error
 from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
 from bindings.rest.client import RestTransport
 from bindings.transport import Transport
@@ -57,15 +58,19 @@ class Dialer:
 
     def scrubbed(self, text: str, headers: Mapping[str, str]) -> str:
         """An agent's words, without anything that it was told in confidence or that says where it is."""
+        return scrubbed(text, self._secrets(headers))
+
+    def scrubbed_error(self, error: A2AError, headers: Mapping[str, str]) -> A2AError:
+        urls = [*map(parse_url, self.settings.urls)]
+        addresses = [*(f"{url.host_subcomponent}:{url.port}" for url in urls), *(f"//{url.host}/" for url in urls)]
+        return scrubbed_error(error, self._secrets(headers), addresses)
+
+    def _secrets(self, headers: Mapping[str, str]) -> list[str]:
         secrets = [value for name, value in headers.items() if name not in EXTENSION_HEADERS.values()]
         for url in map(parse_url, self.settings.urls):
             # A host name without a dot is often the agent's public name too, and is hidden only next to its port.
             secrets += [url.password or "", *url.query.values(), *({url.host} if url.host and "." in url.host else ())]
-        return scrubbed(text, secrets)
-
-    def scrubbed_error(self, error: A2AError, headers: Mapping[str, str]) -> A2AError:
-        field = error.field and self.scrubbed(error.field, headers)
-        return type(error)(error.reason, self.scrubbed(error.message, headers), field=field)
+        return secrets
 
     async def close(self) -> None:
         await self.http.close()
@@ -77,6 +82,7 @@ class Dialer:
         if address not in self._channels:
             tls, credentials = self.hooks.tls, None
             if way.url.scheme == "grpcs":
-                credentials = grpc.ssl_channel_credentials(*((tls.ca, tls.key, tls.certificate) if tls else ()))
+                ca, *identity = (tls.ca, tls.key, tls.certificate) if tls else (None, None, None)
+                credentials = grpc.ssl_channel_credentials(ca or system_roots(), *identity)
             self._channels[address] = open_channel(address, credentials, self.limits)
         return self._channels[address]

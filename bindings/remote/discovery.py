@@ -3,7 +3,7 @@
 from msgspec.json import encode
 from yarl import URL
 
-from bindings.cards import decode_card
+from bindings.cards import decode_card, salvage_card
 from bindings.http.calls import JSON
 from bindings.http.client import same_origin
 from bindings.parameters import CURRENT, VERSION_HEADER
@@ -11,7 +11,7 @@ from bindings.remote.addresses import card_locations
 from bindings.remote.dialer import Dialer
 from bindings.remote.settings import GRPC_SCHEMES, parse_url
 from gateway.admission.cards import standard_part
-from gateway.protocol.errors import A2AError, UnreachableError
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, UnreachableError
 from gateway.protocol.model import AgentCard
 
 _MAX_CARD_BYTES = 4 << 20
@@ -28,6 +28,7 @@ class CardSource:
         self.card: AgentCard | None = None if settings.card is None else decode_card(encode(settings.card))
         self.location: URL | None = None  # where it was last found
         self.borrowed = False  # it was found above the agent's path, so the paths in it may be a neighbour's
+        self.problem = ""  # why the agent answered without a usable card, for callers
         self._body = b""
 
     async def refresh(self) -> None:
@@ -35,7 +36,7 @@ class CardSource:
         settings = self._dialer.settings
         if settings.card is not None:
             return
-        problems = []
+        problems, unreadable = [], ""
         locations = [(parse_url(settings.card_url), False)] if settings.card_url else card_locations(self._base)
         for location, borrowed in locations:
             # An agent that has had a card of its own does not turn into its neighbour when that goes missing.
@@ -47,13 +48,15 @@ class CardSource:
             try:
                 if status == 200:
                     self._accept(body)
-                    self.location, self.borrowed = location, borrowed
+                    self.location, self.borrowed, self.problem = location, borrowed, ""
                     return
                 problems.append(f"{location.path} answered HTTP {status}")
             except A2AError as error:
                 problems.append(f"{location.path} is not a card: {error.message}")
+                unreadable = unreadable or self._dialer.scrubbed(error.message, {})
             if status >= 500:
                 break
+        self.problem = unreadable or ("" if status >= 500 else f"No agent card was found (HTTP {status})")
         raise UnreachableError(f"No agent card was found: {'; '.join(problems)}")
 
     async def _fetch(self, location: URL) -> tuple[int, bytes]:
@@ -61,18 +64,22 @@ class CardSource:
         base = self._base
         if same_origin(location, base) or (base.scheme in GRPC_SCHEMES and location.host == base.host):
             headers |= await self._dialer.headers(None)
-        response = await self._dialer.http.request("GET", location, headers, None)
+        try:
+            response = await self._dialer.http.request("GET", location, headers, None)
+        except (UnreachableError, OutcomeUnknownError):
+            self.problem = ""  # now it does not answer at all
+            raise
         return response.status, await response.read_all(_MAX_CARD_BYTES)
 
     def _accept(self, body: bytes) -> None:
         if self.card and body == self._body:
             return
-        card = decode_card(body)
+        card = salvage_card(body)
         if verify := self._dialer.hooks.verify_card:
             try:
                 verify(body)
             except ValueError as error:
-                self.card = None
+                self.card, self.problem = None, "The agent's card is not signed with a key that the gateway trusts"
                 raise CardRefusedError(f"The agent's card was refused: {error}") from None
             card = standard_part(card)  # the SDKs' signatures do not cover unknown members
         self._body = body

@@ -78,6 +78,10 @@ class Endpoint:
     def card(self) -> AgentCard | None:
         return self._source.card
 
+    @property
+    def card_problem(self) -> str:
+        return self._source.problem
+
     def status(self) -> EndpointStatus:
         binding, version = (self.channel.way.binding, self.channel.way.version) if self.channel else ("", "")
         return EndpointStatus(self._label, self.up, binding, version, self.problem, self.busy)

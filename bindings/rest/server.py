@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.json import encode
 from starlette.types import Receive, Scope, Send
 
+from bindings.clients import dialect_for
 from bindings.errors import SPELLINGS, clipped, presentable
 from bindings.http.calls import A2A_JSON, call_from, check_version, read_json
 from bindings.http.replies import JSON_TYPE, activation_headers, error_headers, reply, status_json
@@ -25,6 +26,7 @@ class RestServer:
     ) -> None:
         dialect, operation, names = endpoint
         call = call_from(scope, "HTTP+JSON", dialect.version, tenant)
+        dialect = dialect_for(call, dialect, self._limits.max_depth)
         # The Go client understands only application/json, so the protocol's own type goes to those who ask for it.
         content_type = A2A_JSON.encode() if A2A_JSON in call.headers.get("accept", "") else JSON_TYPE
         try:

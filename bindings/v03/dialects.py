@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bindings.cards import encode_card
+from bindings.cards import RequirementsShape, encode_card
 from bindings.codec import routes
 from bindings.codec.base import BaseDialect
 from bindings.codec.extras import spread
@@ -64,12 +64,14 @@ class JsonRpc(Legacy, TolerantJson):
         "tasks/list": Operation.LIST_TASKS,
     }
 
-    def __init__(self, raw_file_bytes: bool) -> None:
-        super().__init__(JsonRpcNormaliser(raw_file_bytes))
+    def __init__(self, raw_file_bytes: bool, requirements: RequirementsShape) -> None:
+        super().__init__(JsonRpcNormaliser(raw_file_bytes), requirements)
 
     def write(self, message: Any) -> bytes:
         kind = type(message)
-        return encode_card(message) if kind is AgentCard else spread(encode(to_json.SHAPES[kind](message)))
+        if kind is AgentCard:
+            return encode_card(message, self._requirements)
+        return spread(encode(to_json.SHAPES[kind](message)))
 
     def write_event(self, response: StreamResponse, final: bool = False) -> bytes:
         return spread(encode(to_json.event(response, final)))
@@ -112,8 +114,8 @@ def _routes() -> list[Route]:
 class Rest(ProtoMessages, Routed):
     routes = tuple(routes.with_both_subscribe_verbs(_routes(), preferred="GET"))
 
-    def __init__(self, raw_file_bytes: bool) -> None:
-        super().__init__(RestNormaliser(raw_file_bytes))
+    def __init__(self, raw_file_bytes: bool, requirements: RequirementsShape) -> None:
+        super().__init__(RestNormaliser(raw_file_bytes), requirements)
         self._to_proto = ToProto(raw_file_bytes)
 
     def serialize(self, message: Any) -> bytes:
@@ -121,7 +123,7 @@ class Rest(ProtoMessages, Routed):
 
     def write(self, message: Any) -> bytes:
         # The SDKs read /v1/card as the well-known card, not as ProtoJSON.
-        return encode_card(message) if type(message) is AgentCard else super().write(message)
+        return encode_card(message, self._requirements) if type(message) is AgentCard else super().write(message)
 
     def encode_rest(self, operation: Operation, request: Any) -> RestRequest | None:
         return None if operation is Operation.LIST_TASKS else super().encode_rest(operation, request)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from gateway.admission.callers import ANONYMOUS, Authenticator, Caller
-from gateway.admission.cards import Listing
+from gateway.admission.cards import CardOwner, Listing
 from gateway.admission.limits import Limits
 from gateway.ports.agent import Tenant
 from gateway.ports.calls import Call
@@ -32,6 +32,8 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     scopes: frozenset[str] = frozenset()
     private_card: bool = False
     forward_credential: bool = False
+    forward_headers: tuple[str, ...] = ()  # in lower case
+    card_owner: CardOwner | None = None
 
 
 def guest(limits: Limits, tenant: str = "") -> Caller:

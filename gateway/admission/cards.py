@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
+from gateway.admission.extensions import adds_methods
+from gateway.protocol.commands import Origin
 from gateway.protocol.errors import invalid
 from gateway.protocol.model import (
     ABSENT,
@@ -41,6 +43,15 @@ class Schemes(Struct, frozen=True):
             for names in self.alternatives
         ]
 
+    def bearer_first(self) -> "Schemes":
+        """With the schemes of the Authorization header ahead: CrewAI holds its credential to the first alone."""
+
+        def rank(names: tuple[str, ...]) -> tuple[bool, bool]:
+            scheme = self.declared[names[0]]
+            return not scheme.oauth2_security_scheme, not scheme.http_auth_security_scheme
+
+        return replace(self, alternatives=tuple(sorted(self.alternatives, key=rank)))
+
 
 class Listing(Struct, frozen=True, kw_only=True):
     """All that the config contributes to one tenant's card."""
@@ -62,13 +73,25 @@ class Signer(Protocol):
     def sign_card(self, card: AgentCard) -> list[AgentCardSignature]: ...
 
 
+@runtime_checkable
+class CardOwner(Protocol):
+    """An agent that publishes cards of its own, as a bridged service does not."""
+
+    @property
+    def card_problem(self) -> str:
+        """Why an agent that answers has no card, in words fit for a caller; otherwise empty."""
+
+    async def extended_card(self, origin: Origin) -> AgentCard | None:
+        """The one that the agent gives on this caller's behalf, if any. Raises `A2AError` if it cannot be asked."""
+
+
 class _Edition(Struct):
     """The variants of one agent's card, which hold for as long as these inputs do."""
 
     source: AgentCard
     listing: Listing
     kid: str
-    variants: dict[tuple[str, frozenset[str]], AgentCard] = {}
+    variants: dict[tuple[str, frozenset[str], bool], AgentCard] = {}
 
 
 class Cards:
@@ -82,9 +105,15 @@ class Cards:
         self._editions = {name: edition for name, edition in self._editions.items() if name in tenants}
 
     def published(
-        self, source: AgentCard, listing: Listing, scopes: tuple[str, ...] = (), only_binding: str = ""
+        self,
+        source: AgentCard,
+        listing: Listing,
+        scopes: tuple[str, ...] = (),
+        only_binding: str = "",
+        *,
+        bearer: bool = False,
     ) -> AgentCard:
-        """The card as it is shown to one who holds `scopes`."""
+        """The card as it is shown to one who holds `scopes`, and who came with a `bearer` token or did not."""
         only_binding = only_binding.upper().replace(" ", "+")  # an unescaped + in a query arrives as a space
         if only_binding and only_binding not in BINDINGS:
             raise invalid("binding", f"must be one of {', '.join(BINDINGS)}")
@@ -92,14 +121,23 @@ class Cards:
         edition = self._editions.get(listing.tenant)
         if edition is None or edition.source is not source or edition.kid != kid or edition.listing != listing:
             edition = self._editions[listing.tenant] = _Edition(source, listing, kid)
-        held = frozenset(scopes)
-        hidden = frozenset(skill for skill, needed in listing.skill_scopes.items() if not held.issuperset(needed))
-        if (card := edition.variants.get((only_binding, hidden))) is None:
-            card = rewrite(source, listing, hidden, only_binding)
-            if listing.signed:
-                card.signatures = self._signer.sign_card(card)
-            edition.variants[only_binding, hidden] = card
+        variant = only_binding, _hidden(listing, scopes), bearer
+        if (card := edition.variants.get(variant)) is None:
+            shown = replace(listing, schemes=listing.schemes.bearer_first()) if bearer else listing
+            card = edition.variants[variant] = self.issued(source, shown, scopes, only_binding)
         return card
+
+    def issued(self, source: AgentCard, listing: Listing, scopes: tuple[str, ...], only_binding: str = "") -> AgentCard:
+        """Rewritten and signed anew, and not kept: an agent's extended card may be one caller's alone."""
+        card = rewrite(source, listing, _hidden(listing, scopes), only_binding)
+        if listing.signed:
+            card.signatures = self._signer.sign_card(card)
+        return card
+
+
+def _hidden(listing: Listing, scopes: tuple[str, ...]) -> frozenset[str]:
+    held = frozenset(scopes)
+    return frozenset(skill for skill, needed in listing.skill_scopes.items() if not held.issuperset(needed))
 
 
 def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_binding: str) -> AgentCard:
@@ -131,7 +169,8 @@ def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_bi
             source.capabilities,
             streaming=True,
             push_notifications=True,
-            extended_agent_card=bool(listing.schemes.declared),  # the protocol gives it only to the authenticated
+            extensions=[each for each in source.capabilities.extensions if not adds_methods(each)],
+            extended_agent_card=has_extended_card(source, listing),
             extra=public(source.capabilities.extra),
         ),
         security_schemes=listing.schemes.declared,
@@ -144,6 +183,11 @@ def rewrite(source: AgentCard, listing: Listing, hidden: frozenset[str], only_bi
         signatures=[],
         extra=public(source.extra),
     )
+
+
+def has_extended_card(source: AgentCard, listing: Listing) -> bool:
+    """The agent's own, or the gateway's for callers who authenticate, with the skills that their scopes reveal."""
+    return bool(source.capabilities.extended_agent_card or listing.schemes.declared)
 
 
 def standard_part(card: AgentCard) -> AgentCard:

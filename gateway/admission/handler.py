@@ -1,24 +1,25 @@
 """The one path that every request takes, whatever its binding and operation."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from msgspec import Struct
 
 from gateway.admission.access import Policy, TenantPolicy, guest, no_credential
-from gateway.admission.callers import Caller, presented
+from gateway.admission.callers import Caller
 from gateway.admission.cards import Cards, Signer, standard_part
+from gateway.admission.discovery import discovered, explained, extended_card
+from gateway.admission.forwarding import sealed_credential, sealed_headers
 from gateway.admission.limits import CALLER_LIMITS, Meter, check_size
 from gateway.admission.streams import HeldStream, internal
 from gateway.engine.service import Engine
 from gateway.ports.calls import Admitted, Call
 from gateway.ports.observer import CANCELLED, OK, Audit, AuditRecord, Observation, Observer
-from gateway.ports.vault import Vault, credential_place
+from gateway.ports.vault import Vault
 from gateway.protocol.commands import Origin
-from gateway.protocol.errors import A2AError, Reason, UnreachableError, invalid, unavailable
-from gateway.protocol.events import EventStream, encode
+from gateway.protocol.errors import A2AError, Reason, invalid
+from gateway.protocol.events import EventStream
 from gateway.protocol.model import AgentCard, SendMessageRequest
 from gateway.protocol.operations import Operation
 from gateway.protocol.validation import validate
@@ -134,7 +135,8 @@ class RequestHandler:
                 if refusal:
                     raise refusal
                 policy.authorize(tenant_policy, caller)
-            return self._cards.published(await _discovered(tenant_policy), tenant_policy.listing, (), only_binding)
+            source, bearer = await discovered(tenant_policy), "authorization" in call.headers
+            return self._cards.published(source, tenant_policy.listing, (), only_binding, bearer=bearer)
         except Exception as error:
             raise self._failed(context, error) from None
 
@@ -183,13 +185,11 @@ class RequestHandler:
         validate(request)
         context.task, context.changes_state = row.task(request)[:64], row.changes_state
 
+        admitted = self._admitted(context, caller, tenant_policy)
         if row.run is None:
-            if not tenant_policy.listing.schemes.declared:
-                raise A2AError(Reason.UNSUPPORTED_OPERATION, "There is no extended card, since no caller authenticates")
-            response = self._cards.published(await _discovered(tenant_policy), tenant_policy.listing, caller.scopes)
+            response = await extended_card(self._cards, tenant_policy, admitted.origin)
         else:
             run = partial(self._send, context, row.run, caller, tenant_policy) if row.sends else row.run
-            admitted = self._admitted(context, caller, tenant_policy)
             if operation.streaming:
                 stream = await self._open(context, caller, tenant_policy, partial(run, admitted, request))
                 context.task = stream.task_id
@@ -203,16 +203,19 @@ class RequestHandler:
 
     def _admitted(self, context: RequestContext, caller: Caller, tenant_policy: TenantPolicy) -> Admitted:
         call, mine, agents = context.call, caller.limits, tenant_policy.limits
-        sealed = b""
-        if tenant_policy.forward_credential and (credential := presented(call)):
-            sealed = self._vault.seal(encode(credential), credential_place(context.tenant, caller.id))
+        forwarded = tenant_policy.forward_headers
         origin = Origin(
             caller=caller.id,
             anonymous=caller.anonymous,
             scopes=caller.scopes,
             extensions=call.extensions,
             trace=context.observation.trace if context.observation else (),
-            sealed_credential=sealed,
+            sealed_credential=sealed_credential(self._vault, call, context.tenant, caller.id)
+            if tenant_policy.forward_credential
+            else b"",
+            sealed_headers=sealed_headers(self._vault, call, context.tenant, caller.id, forwarded)
+            if forwarded
+            else b"",
             max_task_bytes=mine.bytes_per_task if mine.bytes_per_task < agents.bytes_per_task else 0,
         )
         configs = min(mine.push_configs_per_task, agents.push_configs_per_task)
@@ -227,7 +230,6 @@ class RequestHandler:
         admitted: Admitted,
         request: SendMessageRequest,
     ) -> Any:
-        _check_extensions(tenant_policy.tenant.agent.card, context.call.extensions)
         check_size(request.message, min(caller.limits.bytes_per_task, tenant_policy.limits.bytes_per_task))
         self._callers.check_tasks(caller.id, caller.limits)
         self._agents.check_tasks(context.tenant, tenant_policy.limits)
@@ -237,6 +239,8 @@ class RequestHandler:
             if request.configuration and (push := request.configuration.task_push_notification_config):
                 admitted.push = await self._webhooks.prepare(admitted, push, request.message.task_id)
             return await run(admitted, request)
+        except A2AError as error:
+            raise explained(error, tenant_policy) from None
         finally:
             self._callers.sends.release(caller.id)
             self._agents.sends.release(context.tenant)
@@ -319,20 +323,3 @@ def _check_anonymous(operation: Operation, request: Any) -> None:
         raise no_credential()
     if operation is Operation.LIST_TASKS and not request.context_id:
         raise invalid("contextId", "is required when listing tasks without a credential")
-
-
-def _check_extensions(card: AgentCard | None, requested: tuple[str, ...]) -> None:
-    for extension in card.capabilities.extensions if card else ():
-        if extension.required and extension.uri not in requested:
-            message = f"This agent requires the extension {extension.uri}; name it in the A2A-Extensions header"
-            raise A2AError(Reason.EXTENSION_SUPPORT_REQUIRED, message, metadata={"extension": extension.uri})
-
-
-async def _discovered(tenant_policy: TenantPolicy) -> AgentCard:
-    agent = tenant_policy.tenant.agent
-    if agent.card is None:
-        with suppress(UnreachableError):
-            await agent.reach(agent.choose())
-    if card := agent.card:
-        return card
-    raise unavailable(f"The agent {tenant_policy.tenant.name!r} has not been reached yet, so its card is not known")

@@ -44,7 +44,7 @@ def check_size(message: Message, limit: int) -> None:
     # Requests are far smaller than the default, so most sends need not be measured.
     if limit < CALLER_LIMITS.bytes_per_task and len(encode(message)) > limit:
         text = f"The message is larger than the limit of {limit} bytes for a task"
-        raise A2AError(Reason.RATE_LIMITED, text, retry_after=1, metadata={"limit": "bytes_per_task"})
+        raise A2AError(Reason.TOO_LARGE, text, metadata={"limit": "bytes_per_task"})
 
 
 class Tally(Counter[str]):

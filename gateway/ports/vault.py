@@ -19,3 +19,8 @@ class Vault(Protocol):
 def credential_place(tenant: str, caller: str) -> bytes:
     """The associated data of `Origin.sealed_credential`."""
     return f"credential\0{tenant}\0{caller}".encode()
+
+
+def headers_place(tenant: str, caller: str) -> bytes:
+    """The associated data of `Origin.sealed_headers`."""
+    return f"headers\0{tenant}\0{caller}".encode()

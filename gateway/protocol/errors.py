@@ -1,9 +1,11 @@
 """What can go wrong, in terms that every binding can express."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 
 class Reason(StrEnum):
@@ -27,6 +29,8 @@ class Reason(StrEnum):
     TOO_LARGE = "TOO_LARGE"
     UNAUTHENTICATED = "UNAUTHENTICATED"
     PERMISSION_DENIED = "PERMISSION_DENIED"
+    PAYMENT_REQUIRED = "PAYMENT_REQUIRED"
+    CONFLICT = "CONFLICT"
     RATE_LIMITED = "RATE_LIMITED"
     UNAVAILABLE = "UNAVAILABLE"
     INTERNAL = "INTERNAL_ERROR"
@@ -44,6 +48,8 @@ class A2AError(Exception):
         retry_after: float | None = None,
         challenge: str = "",
         metadata: Mapping[str, str] | None = None,
+        data: Any = None,
+        details: Sequence[dict[str, Any]] = (),
     ) -> None:
         super().__init__(message)
         self.reason = reason
@@ -52,6 +58,8 @@ class A2AError(Exception):
         self.retry_after = retry_after  # seconds
         self.challenge = challenge  # for `WWW-Authenticate`
         self.metadata = dict(metadata or {})
+        self.data = data  # any JSON value that the agent sent with its error
+        self.details = list(details)  # the agent's typed details, as ProtoJSON, that no other field stands for
 
 
 class Refusal(Struct, omit_defaults=True):
@@ -62,15 +70,16 @@ class Refusal(Struct, omit_defaults=True):
     field: str = ""
     retry_after: float | None = None
     metadata: dict[str, str] = {}
+    challenge: str = ""
+    data: Any = None
+    details: list[dict[str, Any]] = []
 
     @classmethod
     def of(cls, error: A2AError) -> "Refusal":
-        return cls(error.reason, error.message, error.field, error.retry_after, error.metadata)
+        return cls(*(getattr(error, name) for name in cls.__struct_fields__))
 
     def error(self) -> A2AError:
-        return A2AError(
-            self.reason, self.message, field=self.field, retry_after=self.retry_after, metadata=self.metadata
-        )
+        return A2AError(**asdict(self))
 
 
 class UnreachableError(Exception):

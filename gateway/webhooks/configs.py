@@ -185,4 +185,4 @@ class Webhooks:
 
 def _too_many(admitted: Admitted) -> A2AError:
     message = f"A task may have at most {admitted.max_push_configs} push notification configs: delete one first"
-    return A2AError(Reason.RATE_LIMITED, message, retry_after=1)
+    return A2AError(Reason.RATE_LIMITED, message)

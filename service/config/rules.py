@@ -15,6 +15,11 @@ Problems = Iterator[tuple[KeyPath, str]]
 # Stricter than asyncpg, whose error for a URL that it misreads would quote a piece of the password.
 _HOST = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:[0-9]{1,5})?"
 _DATABASE_URL = re.compile(rf"\w+://([^/?#@\[\]\s]*@)?{_HOST}(,{_HOST})*(/[^@?#]*)?(\?[^#]*)?")
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+(?<!-bin)")  # as gRPC metadata allows, for text
+_OWN_HEADER = re.compile(
+    r"authorization|x-api-key|host|user-agent|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
+    r"|accept|accept-encoding|traceparent|tracestate|baggage|idempotency-key|(content|proxy|grpc|a2a|x-a2a)-.*"
+)
 
 
 def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Problems:
@@ -22,6 +27,7 @@ def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Pro
     found = list(_storage(config, faulty))
     if serving:
         found += _addresses(config, faulty)
+        found += _forwarded_headers(config)
         if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
             loopback = all(address.loopback for address in _listeners(config).values())
         else:
@@ -66,6 +72,22 @@ def _agents(config: Config) -> Problems:
     if (default := config.service.default_agent) and default not in config.agents:
         guess = nearest(default, config.agents)
         yield ("default_agent",), "is not under `agents`" + (f"; did you mean `{guess}`?" if guess else "")
+
+
+def _forwarded_headers(config: Config) -> Problems:
+    for name, agent in config.agents.items():
+        configured = (*getattr(agent.connection, "headers", ()), getattr(agent.connection, "session_header", ""))
+        for index, header in enumerate(agent.security.forward_headers):
+            place = ("agents", name, "forward_headers", index)
+            if not _HEADER_NAME.fullmatch(header.lower()):
+                yield place, "must be a header's name, of letters, digits, _, . and -, that does not end in -bin"
+            elif _OWN_HEADER.fullmatch(_folded(header)) or _folded(header) in map(_folded, configured):
+                yield place, f"names {header}, which the gateway sets itself, so a caller must not"
+
+
+def _folded(header: str) -> str:
+    """A WSGI server reads a header's underscores as hyphens."""
+    return header.lower().replace("_", "-")
 
 
 def _listener_texts(config: Config) -> dict[KeyPath, str]:

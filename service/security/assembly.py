@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from bindings.cards import decode_card
+from bindings.cards import salvage_card
 from bindings.remote.hooks import Hooks, Tls
 from gateway.admission.access import LocalUser, Policy, TenantPolicy, guest
 from gateway.admission.callers import LOCAL, Authenticator, Caller
-from gateway.admission.cards import Addresses, Listing
+from gateway.admission.cards import Addresses, CardOwner, Listing
 from gateway.admission.limits import AGENT_LIMITS, Limits
 from gateway.loops import start_core_loop
 from gateway.ports.agent import Tenant
@@ -85,6 +85,7 @@ class Security:
                 backends=tuple(backends.get(name, ())) if backends else (),
                 signed=settings.signing.cards,
             )
+            backend = tenants[name].agent
             policies[name] = TenantPolicy(
                 tenant=tenants[name],
                 listing=listing,
@@ -93,6 +94,8 @@ class Security:
                 scopes=frozenset(agent.scopes),
                 private_card=agent.private_card,
                 forward_credential=agent.forward_credential,
+                forward_headers=tuple(header.lower() for header in agent.forward_headers),
+                card_owner=backend if isinstance(backend, CardOwner) else None,
             )
         return Policy(policies, self._authenticator(settings, agents), default_agent or "")
 
@@ -123,7 +126,7 @@ def agent_hooks(
     return Hooks(
         credentials=AgentCredentials(name, agent, tokens, vault),
         tls=Tls(tls.pem(own.ca), tls.pem(own.certificate), tls.pem(own.key), tls.client_context(own)) if own else None,
-        verify_card=(lambda body: card_signatures.verify(body, decode_card(body), keys)) if keys else None,
+        verify_card=(lambda body: card_signatures.verify(body, salvage_card(body), keys)) if keys else None,
     )
 
 

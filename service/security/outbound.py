@@ -1,14 +1,15 @@
-"""What the gateway shows an agent: its own token, an OAuth access token, or the caller's credential."""
+"""What the gateway shows an agent: its own token, an OAuth access token, or the caller's credential and headers."""
 
 import re
 from contextlib import suppress
 from math import inf
 from time import monotonic, time
+from typing import Any
 
 import msgspec
 
 from gateway.ports.agent import AgentCallContext
-from gateway.ports.vault import UnsealError, Vault, credential_place
+from gateway.ports.vault import UnsealError, Vault, credential_place, headers_place
 from gateway.protocol.commands import Origin
 from gateway.protocol.errors import UnreachableError
 from gateway.protocol.events import encode
@@ -110,7 +111,8 @@ class AgentCredentials:
     def __init__(self, tenant: str, settings: AgentSecurity, tokens: GatewayTokens | None, vault: Vault | None) -> None:
         self._tenant = tenant
         self._tokens = tokens
-        self._vault = vault if settings.forward_credential else None
+        self._vault = vault
+        self._forwards_credential = settings.forward_credential
         self._oauth = OAuthClient(settings.oauth) if settings.oauth else None
 
     async def headers(self, call: AgentCallContext | None) -> dict[str, str]:
@@ -118,14 +120,19 @@ class AgentCredentials:
         headers = {"authorization": f"Bearer {await self._oauth.token()}"} if self._oauth else {}
         if self._tokens:
             headers[TOKEN_HEADER] = self._tokens.token(self._tenant, origin)
-        if self._vault and origin.sealed_credential:
-            try:
-                opened = self._vault.open(origin.sealed_credential, credential_place(self._tenant, origin.caller))
-            except UnsealError as error:
-                raise UnreachableError(str(error)) from None
-            name, value = msgspec.json.decode(opened)
+        if self._forwards_credential and origin.sealed_credential:
+            name, value = self._opened(origin.sealed_credential, credential_place(self._tenant, origin.caller))
             headers[name] = value
+        if origin.sealed_headers:
+            headers = self._opened(origin.sealed_headers, headers_place(self._tenant, origin.caller)) | headers
         return headers
+
+    def _opened(self, sealed: bytes, place: bytes) -> Any:
+        assert self._vault is not None  # only a request that was admitted has anything sealed
+        try:
+            return msgspec.json.decode(self._vault.open(sealed, place))
+        except UnsealError as error:
+            raise UnreachableError(str(error)) from None
 
     def rejected(self) -> bool:
         if self._oauth:

@@ -118,7 +118,7 @@ def test_each_shape_of_security_scheme(scheme, meaning):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"<html>", b"[]", b'{"detail":"Not Found"}', b'{"name":5}', b'{"name":"n","supportedInterfaces":["s"]}'],
+    [b"", b"<html>", b"[]", b'{"detail":"Not Found"}', b'{"name":5}', b'{"name":"n","skills":["s"]}'],
 )
 def test_what_is_not_a_card_is_refused(content):
     assert "card" in refusal(Reason.INVALID_AGENT_RESPONSE, decode_card, content).message

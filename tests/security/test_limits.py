@@ -110,10 +110,13 @@ async def test_push_configs_and_bytes_are_limited_for_each_task(wire, corp):
         for name in "ab"
     ]
     assert answers[0].reason == "OK"
-    assert_limited(answers[1], "at most 1")
+    assert (answers[1].status, answers[1].reason, answers[1].retry) == (429, "RATE_LIMITED", "")
+    assert "at most 1" in answers[1].text
 
     assert (await wire.send("other", ALICE, "x" * 3000)).value.task.status.state is model.TaskState.COMPLETED
-    assert_limited(await wire.send("other", SMALL, "x" * 3000), "bytes")
+    oversized = await wire.send("other", SMALL, "x" * 3000)
+    assert (oversized.status, oversized.reason, oversized.retry) == (413, "TOO_LARGE", "")
+    assert "2000 bytes" in oversized.text and "RetryInfo" not in oversized.text
 
     task = (await wire.send("other", SMALL, "ask")).value.task
     for _ in range(20):

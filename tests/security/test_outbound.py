@@ -167,7 +167,7 @@ def test_a_card_must_be_signed_as_it_stands_by_a_configured_key(backend, tmp_pat
             verify(json.dumps(bad).encode())
 
 
-async def test_a_required_extension_must_be_asked_for(outer):
+async def test_the_agent_decides_whether_a_required_extension_is_missed(outer):
     await outer.card("demanding")
-    assert (await outer.send("demanding", ALICE)).reason == "EXTENSION_SUPPORT_REQUIRED"
+    assert (await outer.send("demanding", ALICE)).reason == "OK"
     assert (await outer.send("demanding", ALICE | {"a2a-extensions": "urn:needed"})).reason == "OK"

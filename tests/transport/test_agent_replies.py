@@ -80,10 +80,10 @@ async def test_each_failure_is_told_apart_and_sent_once(quirky, dial, route, out
     assert quirky.visits[-1].headers["Accept"] == ("text/event-stream" if stream else "application/json")
 
 
-@pytest.mark.parametrize(("status", "outcome"), [(502, A2AError), (503, A2AError), (504, OutcomeUnknownError)])
-async def test_only_a_proxys_timeout_leaves_a_follow_up_in_doubt(quirky, dial, status, outcome):
+@pytest.mark.parametrize("status", [502, 503, 504])
+async def test_a_proxys_error_leaves_a_follow_up_in_doubt(quirky, dial, status):
     quirky.routes["/"] = answer(status=status)
-    with pytest.raises(outcome, match=f"HTTP {status}"):
+    with pytest.raises(OutcomeUnknownError, match=f"HTTP {status}"):
         await anext(dial(quirky.url).send(call_context(), request(task_id="t1"), stream=True))
 
 

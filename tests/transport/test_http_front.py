@@ -68,7 +68,7 @@ async def test_the_gateways_own_pages_go_to_the_fallback(http, path):
 @pytest.mark.parametrize(
     ("method", "path", "status", "allow"),
     [
-        ("GET", "/billing", 405, "POST"),
+        ("PUT", "/billing", 405, "GET, HEAD, POST"),
         ("GET", "/billing/message:send", 405, "POST"),
         ("GET", "/billing/tasks/t1:cancel", 405, "POST"),
         ("POST", "/billing/.well-known/agent.json", 405, "GET, HEAD"),

@@ -69,6 +69,8 @@ def run(name: str, options: Namespace) -> Exit:
     except A2AError as reworded:
         refusal = as_stated(reworded)
         terminal.remark(f"error: {refusal.message} ({refusal.reason})")
+        for detail in filter(None, (reworded.data, *reworded.details)):
+            terminal.remark(msgspec.json.encode(detail).decode())
         if refusal.reason is Reason.UNAUTHENTICATED and not options.key:
             terminal.remark("Set A2A_GATEWAY_API_KEY, or pass --key.")
         return Exit.UNAVAILABLE if is_passing(refusal) else Exit.REFUSED

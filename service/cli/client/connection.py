@@ -14,6 +14,7 @@ from yarl import URL
 from bindings.cards import decode_card
 from bindings.dialects import dialects
 from bindings.grpc.client import GrpcTransport, open_channel
+from bindings.grpc.roots import system_roots
 from bindings.http.client import HttpClient
 from bindings.jsonrpc.client import JsonRpcTransport
 from bindings.limits import WireLimits
@@ -99,8 +100,8 @@ class Connection:
         raise A2AError(Reason.UNSUPPORTED_OPERATION, "The agent's card lists no gRPC address. Pass --grpc.")
 
     def _credentials(self) -> grpc.ChannelCredentials | None:
-        files = self._tls.ca, self._tls.key, self._tls.certificate
-        return grpc.ssl_channel_credentials(*map(tls.pem, files)) if self._secure else None
+        ca, *identity = map(tls.pem, (self._tls.ca, self._tls.key, self._tls.certificate))
+        return grpc.ssl_channel_credentials(ca or system_roots(), *identity) if self._secure else None
 
     def _at(self, path: str) -> URL:
         return URL(f"{URL(self._options.url).with_query(None)}".rstrip("/") + f"/{path}", encoded=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from bindings.codec.replies import latest_replies
 from gateway.engine.run.artifacts import difference
 from gateway.protocol.events import Event, Kind
 from gateway.protocol.fold import Fold
@@ -59,6 +60,8 @@ class Narrator:
         self._echo = echo  # whether to show the caller's own messages
         self._fold: Fold | None = None
         self._writing = ""  # the artifact that the cursor is in
+        self._replies: dict[str, Message] = {}  # the agent's in this turn, by id: they may prove to be its answer
+        self._remarked: set[str] = set()  # those of them that have been told as progress
 
     @property
     def state(self) -> TaskState:
@@ -96,6 +99,7 @@ class Narrator:
             for message in task.history:
                 if self._echo and message.role is Role.USER:
                     self._terminal.remark(f"> {_said(message)}")
+        self._replies = {message.message_id: message for message in latest_replies(task)}
         for artifact in task.artifacts:
             known = self._fold.artifacts.get(artifact.artifact_id) if self._fold else None
             if owed := difference(known, artifact, final=True):
@@ -114,12 +118,23 @@ class Narrator:
     def _status(self, status: TaskStatus) -> None:
         terminal, message, label = self._terminal, status.message, f"[{state_name(status.state)}]"
         if message and message.role is Role.USER:
+            self._replies, self._remarked = {}, set()
             if self._echo:
                 terminal.remark(f"> {_said(message)}")
         elif message and status.state in _ADDRESSED_TO_THE_USER:
             terminal.line(_said(message))
             terminal.remark(label)
         elif message:
+            self._replies[message.message_id] = message
+            self._remarked.add(message.message_id)
             terminal.remark(f"{label} {_said(message)}")
         elif status.state is not self.state and status.state is not TaskState.SUBMITTED:
+            if status.state is TaskState.COMPLETED and not (self._writing or (self.task and self.task.artifacts)):
+                self._answer_from_replies()
             terminal.remark(label)
+
+    def _answer_from_replies(self) -> None:
+        """Someone who sees remarks and output on one screen has already read what came as progress."""
+        for message in self._replies.values():
+            if not (message.message_id in self._remarked and self._terminal.one_screen):
+                self._terminal.line(_said(message))

@@ -1,6 +1,7 @@
 """Writing text that came from elsewhere, without letting it command the terminal."""
 
 import asyncio
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,14 @@ class Terminal:
 
     def __init__(self) -> None:
         self._mid_line = False
+
+    @property
+    def one_screen(self) -> bool:
+        """Whether results and remarks end up in the same place."""
+        try:
+            return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+        except OSError:
+            return False
 
     def write(self, text: str) -> None:
         if text := harmless(text):

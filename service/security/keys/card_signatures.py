@@ -8,7 +8,7 @@ from typing import Any
 import rfc8785
 from joserfc.jwk import Key
 
-from bindings.codec.extras import spread
+from bindings.cards import encode_card
 from gateway.admission.cards import standard_part
 from gateway.protocol.events import encode
 from gateway.protocol.model import AgentCard, AgentCardSignature
@@ -16,8 +16,13 @@ from service.security.keys import jose
 
 
 def sign(card: AgentCard, key: Key, jwks_url: str) -> list[AgentCardSignature]:
-    # The official SDKs also drop unknown members before they verify.
-    forms = dict.fromkeys([*_canonical_forms(encode(standard_part(card))), _canonical_forms(spread(encode(card)))[-1]])
+    """One signature for each form that a verifier may check.
+
+    The Python and JavaScript SDKs check the members that they know. The Go SDK checks the whole body as it came.
+    """
+    served = encode_card(card, hybrid=False), encode_card(card), encode_card(card, "arrays")
+    whole = (_canonical_forms(body)[-1] for body in served)
+    forms = dict.fromkeys([*_canonical_forms(encode(standard_part(card))), *whole])
     tokens = (jose.sign(key, form, typ="JOSE", jku=jwks_url).split(".") for form in forms)
     return [AgentCardSignature(protected=protected, signature=signature) for protected, _, signature in tokens]
 
