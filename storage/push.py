@@ -104,6 +104,15 @@ _REMOVE = Query(
     )
 )
 
+_UNSUBSCRIBE = Query(
+    delete(push_configs).where(
+        push_configs.c.tenant == _TENANT,
+        push_configs.c.task_id == _TASK,
+        push_configs.c.id == _ID,
+        push_configs.c.sealed == bindparam("record", type_=LargeBinary),
+    )
+)
+
 
 def _rewrite(rows: FromClause, *conditions: ColumnElement[bool], **changes: ColumnElement[Any]) -> Insert:
     """Change cursors that this statement has locked. An upsert is sure to find them by key."""
@@ -231,6 +240,10 @@ class PushStore:
     async def release(self, claims: Sequence[Claim]) -> list[Claim]:
         changed, held = await self._change(_RELEASE, claims)
         return [claims[n - 1] for n in set(held).difference(changed)]
+
+    async def unsubscribe(self, claim: Claim) -> None:
+        config = {"in_tenant": claim.key.tenant, "in_task": claim.key.task_id, "in_id": claim.config_id}
+        await self._pool.execute(_UNSUBSCRIBE, **config, record=claim.sealed)
 
     async def backlog(self) -> dict[str, int]:
         """For each tenant that has any, the notifications that wait to be delivered by any replica."""

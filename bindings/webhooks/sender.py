@@ -9,6 +9,8 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
 from functools import partial
 from ipaddress import ip_address
 
@@ -23,7 +25,7 @@ from gateway.protocol.events import Event
 from gateway.protocol.model import TaskPushNotificationConfig
 from gateway.protocol.records import Key
 from gateway.webhooks.configs import Webhook
-from gateway.webhooks.dispatcher import DeliveryError
+from gateway.webhooks.dispatcher import DeliveryError, GoneError
 
 _SMALL_BODY = 4096
 
@@ -72,8 +74,21 @@ class HttpEndpoint:
                         await response.read()  # only so that the connection can be used again
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise DeliveryError(_describe(error)) from None
+        if response.status == 410:
+            raise GoneError("HTTP 410")
         if not 200 <= response.status < 300:
-            raise DeliveryError(f"HTTP {response.status}")
+            raise DeliveryError(f"HTTP {response.status}", _seconds(response.headers.get("Retry-After", "")))
+
+
+def _seconds(retry_after: str) -> float:
+    """The header holds seconds or a date. Anything else counts as none."""
+    if retry_after.isascii() and retry_after.isdigit():
+        return float(retry_after)
+    try:
+        date = parsedate_to_datetime(retry_after)
+        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0
 
 
 def _describe(error: Exception) -> str:

@@ -50,3 +50,6 @@ class Outbox(Protocol):
 
     async def release(self, claims: Sequence[Claim]) -> list[Claim]:
         """Store what the holder noted, and drop the cursors that are past their task's end. Returns those left."""
+
+    async def unsubscribe(self, claim: Claim) -> None:
+        """Delete the claim's config, unless it has been replaced since. Releasing the claim then drops its cursor."""

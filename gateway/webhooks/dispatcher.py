@@ -41,6 +41,14 @@ LONGEST_IDLE = 3600
 class DeliveryError(Exception):
     """The webhook did not take a notification. The text is stored and logged, so it holds no URL or secret."""
 
+    def __init__(self, text: str, retry_after: float = 0) -> None:
+        super().__init__(text)
+        self.retry_after = retry_after  # seconds for which the webhook has asked to be left alone
+
+
+class GoneError(DeliveryError):
+    """The webhook wants no more notifications."""
+
 
 class Endpoint(Protocol):
     @property
@@ -177,8 +185,10 @@ class WebhookDispatcher:
             await self._post_owed(round_, webhook)
         except UnsealError:
             self._fail(claim, "no secret key opens the config")
+        except GoneError as error:
+            await self._unsubscribe(claim, str(error))
         except DeliveryError as error:
-            self._fail(claim, str(error))
+            self._fail(claim, str(error), error.retry_after)
         except A2AError:
             pass  # the database is away, which is not the webhook's fault
         else:
@@ -212,19 +222,29 @@ class WebhookDispatcher:
             return [Event.of(fold.seq, Kind.TASK, StreamResponse(task=fold.copy()))]
         return []
 
-    def _fail(self, claim: Claim, error: str) -> None:
-        tenant = claim.key.tenant
-        if (claim.failing_for or 0) >= self._sender.give_up_after:
-            log.warning("Gave up on a webhook: %s", error, extra=_fields(claim) | {"event": "webhook_abandoned"})
-            self.outcomes[tenant, "abandoned"] += max(claim.owed - claim.delivered, 1)
+    async def _unsubscribe(self, claim: Claim, error: str) -> None:
+        try:
+            await self._outbox.unsubscribe(claim)
+        except A2AError:
+            return  # the database is away, and the next round will be told the same
+        self._abandon(claim, error)
+
+    def _abandon(self, claim: Claim, error: str) -> None:
+        log.warning("Gave up on a webhook: %s", error, extra=_fields(claim) | {"event": "webhook_abandoned"})
+        self.outcomes[claim.key.tenant, "abandoned"] += max(claim.owed - claim.delivered, 1)
+
+    def _fail(self, claim: Claim, error: str, retry_after: float = 0) -> None:
+        time_left = self._sender.give_up_after - (claim.failing_for or 0)
+        if time_left <= 0:
+            self._abandon(claim, error)
             claim.delivered, claim.attempts, claim.failing_for = max(claim.owed, claim.delivered), 0, None
             return
         if claim.failing_for is None:
             log.info("A webhook is failing: %s", error, extra=_fields(claim) | {"event": "webhook_failing"})
             claim.failing_for = 0
-        self.outcomes[tenant, "failed"] += 1
+        self.outcomes[claim.key.tenant, "failed"] += 1
         claim.attempts += 1
-        claim.error, claim.pause = error, retry_pause(claim.attempts)
+        claim.error, claim.pause = error, max(retry_pause(claim.attempts), min(retry_after, time_left))
 
 
 def _fields(claim: Claim) -> dict[str, str]:

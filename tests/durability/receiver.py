@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple, Self
@@ -17,6 +18,7 @@ class Notification(NamedTuple):
     body: bytes
     query: str
     status: int
+    time: float
 
     @property
     def numbered(self) -> Numbered:
@@ -30,6 +32,7 @@ class Receiver:
         self.port = free_port()
         self.attempts: defaultdict[str, list[Notification]] = defaultdict(list)
         self.statuses: dict[str, int] = {}
+        self.retry_after: dict[str, str] = {}
         self.waiting = 0  # unanswered requests whose sender has not hung up
 
     async def __aenter__(self) -> Self:
@@ -59,11 +62,14 @@ class Receiver:
         name = request.path[1:]
         status = self.statuses.get(name, 200)
         query = request.raw_path.partition("?")[2]
-        self.attempts[name].append(Notification(request.headers, await request.read(), query, status))
+        self.attempts[name].append(Notification(request.headers, await request.read(), query, status, time.time()))
         if not status:
             self.waiting += 1
             try:
                 await asyncio.Event().wait()
             finally:
                 self.waiting -= 1
-        return web.Response(status=status, text="ok", headers={"Location": "/redirected", "Set-Cookie": "a=b"})
+        headers = {"Location": "/redirected", "Set-Cookie": "a=b"}
+        if name in self.retry_after:
+            headers["Retry-After"] = self.retry_after[name]
+        return web.Response(status=status, text="ok", headers=headers)

@@ -128,6 +128,35 @@ async def test_a_webhook_is_given_up_on_after_a_day(gateway, shop, receiver):
     await eventually(lambda: [line for line in gateway.records("webhook_abandoned") if line["task"] == task["id"]])
 
 
+async def test_retry_after_is_honoured_until_it_is_time_to_give_up(gateway, shop, receiver):
+    receiver.statuses = {"soon": 429, "never": 503}
+    receiver.retry_after = {"soon": "2", "never": "9" * 400}
+    await shop.start("echo", {"url": receiver.url("soon")})
+    task = await shop.start("echo", {"url": receiver.url("never")})
+    await eventually(lambda: receiver.attempts["soon"])
+    del receiver.statuses["soon"]
+    await receiver.until("soon")
+    first, second, *_ = receiver.attempts["soon"]
+    assert second.time - first.time >= 2
+
+    wait = "DELETE FROM outbox WHERE task_id = $1 AND attempts = 1 RETURNING extract(epoch FROM due_at - now()) / 3600"
+    [[hours]] = await eventually(lambda: sql(gateway.database, wait, task["id"]))
+    assert (round(hours), len(receiver.attempts["never"])) == (24, 1)
+
+
+async def test_a_webhook_that_answers_410_is_deleted_and_gets_nothing_more(gateway, shop, receiver):
+    receiver.statuses["gone"] = 410
+    task = await shop.send("ask", configuration={"taskPushNotificationConfig": {"url": receiver.url("gone")}})
+    await settled(gateway, task["id"])
+    assert not (await shop.call(LIST, {"taskId": task["id"]})).get("configs")
+    await eventually(lambda: [line for line in gateway.records("webhook_abandoned") if line["task"] == task["id"]])
+
+    configuration = {"taskPushNotificationConfig": {"url": receiver.url("other")}}
+    await shop.send("echo", configuration=configuration, taskId=task["id"])
+    await receiver.until("other")
+    assert len(receiver.attempts["gone"]) == 1
+
+
 async def test_a_config_that_comes_after_the_end_gets_the_last_event(shop, receiver):
     task = await shop.send("chunks 3")
     await shop.call(CREATE, {"taskId": task["id"], "url": receiver.url("late")})

@@ -1,6 +1,8 @@
 """The request that a webhook receives. Every address here is loopback."""
 
 import base64
+import time
+from email.utils import formatdate
 
 import pytest
 from standardwebhooks import Webhook as Verifier
@@ -52,6 +54,25 @@ async def test_the_standard_webhooks_library_verifies_the_signature(sender, rece
 async def test_a_signed_url_is_not_requoted(sender, receiver):
     await post(sender, receiver.url("a") + "?sig=a%2Fb%3D&sp=%7E")
     assert receiver.attempts["a"][0].query == "sig=a%2Fb%3D&sp=%7E"
+
+
+@pytest.mark.parametrize(
+    ("header", "seconds"),
+    [
+        ("120", 120),
+        (formatdate, 120),
+        (lambda at: time.asctime(time.gmtime(at)), 120),
+        ("soon", 0),
+        ("-5", 0),
+        ("²", 0),
+    ],
+)
+async def test_retry_after_is_read_as_seconds_or_as_a_date(sender, receiver, header, seconds):
+    receiver.statuses["a"] = 429
+    receiver.retry_after["a"] = header(time.time() + seconds) if callable(header) else header
+    with pytest.raises(DeliveryError) as refused:
+        await post(sender, receiver.url("a"))
+    assert refused.value.retry_after == pytest.approx(seconds, abs=10)
 
 
 async def test_a_redirect_is_a_failure_and_is_not_followed(sender, receiver):
