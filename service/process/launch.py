@@ -19,7 +19,7 @@ from service.config.source import Source
 from service.process import listeners
 from service.process.plan import Plan
 from service.process.reloading import Reloader
-from service.telemetry import logs, metrics
+from service.telemetry import logs, metrics, variables
 from service.telemetry.metrics import Snapshot
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ def serve(source: Source) -> None:
     text = source.read()
     config = source.load(text)
     logs.configure(config.service.log_level, config.service.log_format)
+    variables.drop_unknown_values()  # before FastAPI is imported, which reads some of them
     if 0 < len(config.security.secret_key) < _SHORTEST_SECRET:
         log.warning("secret_key is short enough to guess; make one with `openssl rand -base64 32`")
     _raise_open_file_limit()

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from service.telemetry.repeats import SummingHandler
+
 trace_id: ContextVar[str] = ContextVar("trace_id", default="")
 """Set for each request. The tasks that a request starts inherit it, so a run's lines carry it too."""
 
@@ -70,7 +72,7 @@ def configure(level: str = "info", style: str = "auto") -> None:
     """Send logs to stderr. Libraries only warn, whatever the level: their debug lines hold headers and queries."""
     global _text
     terminal = sys.stderr.isatty()
-    handler = logging.StreamHandler()
+    handler = SummingHandler()
     _text = style == "text" or (style == "auto" and terminal)
     handler.setFormatter(TextFormatter(colour=terminal) if _text else JsonFormatter())
     threshold = logging.getLevelNamesMapping()[level.upper()]

@@ -38,7 +38,7 @@ FAMILIES = {
     "a2a_agent_replicas_up": Family("gauge", "Replicas that answered when last tried.", ("tenant",), shared=True),
     "a2a_commit_duration_seconds": Family("histogram", "Time that each group commit took.", (), SECONDS),
     "a2a_commit_batch_size": Family("histogram", "Task writes in each group commit.", (), ROWS),
-    "a2a_database_up": Family("gauge", "1 while PostgreSQL answers.", shared=True),
+    "a2a_database_up": Family("gauge", "1 while PostgreSQL answers and commits.", shared=True),
     "a2a_webhook_backlog": Family(
         "gauge", "Notifications that wait for delivery, on all replicas.", ("tenant",), shared=True
     ),

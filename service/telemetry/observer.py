@@ -1,5 +1,6 @@
 """Counts, times and traces every request, as the front's `Observer`."""
 
+import logging
 import os
 import re
 from time import perf_counter
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
     from service.telemetry.traces import Traces
+
+log = logging.getLogger(__name__)
 
 _TRACEPARENT = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
@@ -47,7 +50,10 @@ class Observer:
         if _tracing_is_configured():
             from service.telemetry import traces  # OpenTelemetry costs a third of a second and 20 MB, even when idle
 
-            self.traces = traces.Traces()
+            try:
+                self.traces = traces.Traces()
+            except Exception as error:  # such as values that are valid one by one, and not together
+                log.warning("Tracing is off, since the OTEL_* variables cannot be used: %s", error)
 
     def begin(self, call: Call, operation: Operation) -> Observation:
         seen = Observation(self._metrics, call.binding, call.version, operation._value_, perf_counter())
@@ -65,7 +71,7 @@ class Observer:
 
 def _tracing_is_configured() -> bool:
     variable = os.environ.get
-    if variable("OTEL_SDK_DISABLED", "").lower() == "true" or variable("OTEL_TRACES_EXPORTER") == "none":
+    if variable("OTEL_SDK_DISABLED") == "true" or "none" in variable("OTEL_TRACES_EXPORTER", "").split(","):
         return False
     names = "OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
     return any(map(variable, names))

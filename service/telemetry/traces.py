@@ -13,7 +13,6 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from gateway.ports.calls import Call
 from gateway.protocol.errors import Reason
-from service.errors import StartError
 
 # As for HTTP's 4xx, a refusal that is the client's own doing does not mark a server's span as failed.
 _FAULTS = frozenset({Reason.INTERNAL, Reason.UNAVAILABLE, Reason.INVALID_AGENT_RESPONSE})
@@ -28,7 +27,7 @@ class Traces:
             resource=defaults.merge(OTELResourceDetector().detect()), shutdown_on_exit=False
         )
         for name in (os.environ.get("OTEL_TRACES_EXPORTER") or "otlp").split(","):
-            self._provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip())))
+            self._provider.add_span_processor(BatchSpanProcessor(_exporter(name)))
         self._tracer = self._provider.get_tracer("a2a-gateway")
 
     def begin(self, call: Call, operation: str) -> tuple[Span, str, tuple[tuple[str, str], ...]]:
@@ -64,10 +63,6 @@ def _exporter(name: str) -> SpanExporter:
     if name == "otlp":
         variable = os.environ.get
         protocol = variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or variable("OTEL_EXPORTER_OTLP_PROTOCOL")
-        if protocol not in (None, "", "http/protobuf", "grpc"):
-            raise StartError("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf or grpc")
         name = "otlp_proto_grpc" if protocol == "grpc" else "otlp_proto_http"
-    for found in entry_points(group="opentelemetry_traces_exporter", name=name):
-        exporter: SpanExporter = found.load()()
-        return exporter
-    raise StartError(f"OTEL_TRACES_EXPORTER names {name!r}, which is not installed; use otlp, console or none")
+    exporter: SpanExporter = entry_points(group="opentelemetry_traces_exporter")[name].load()()
+    return exporter
