@@ -1,6 +1,7 @@
 """NOTIFY as a hint: sent after commit, coalesced, and never relied on."""
 
 import asyncio
+import hashlib
 import logging
 import secrets
 from collections.abc import Callable, Collection, Iterable
@@ -12,7 +13,9 @@ from gateway.backoff import Backoff, wait_for
 from gateway.loops import start_core_loop
 from gateway.protocol.errors import A2AError
 from gateway.protocol.records import Key
-from storage.pool import Pool, Query, RawConnection, connect, is_pooled
+from storage import urls
+from storage.pool import Pool, Query
+from storage.sessions import Session, connect
 
 log = logging.getLogger(__name__)
 
@@ -23,13 +26,15 @@ _GAP = 0.005  # a notifying commit takes a cluster-wide lock, so they are kept f
 _PROBE = 2
 
 _payloads = func.unnest(bindparam("payloads", type_=ARRAY(Text))).column_valued("payload")
-_NOTIFY = Query(select(func.pg_notify(_CHANNEL, _payloads), func.set_config("synchronous_commit", "off", True)))
+_notified = func.pg_notify(bindparam("channel", type_=Text), _payloads)
+_NOTIFY = Query(select(_notified, func.set_config("synchronous_commit", "off", True)))
 
 
 class Hints:
     def __init__(self, direct_dsn: str, pool: Pool, on_hint: Callable[[Collection[Key] | None], None]) -> None:
         self._pool = pool
         self._on_hint = on_hint
+        self._channel = _channel(urls.parse(direct_dsn).schema)
         self._sender = secrets.token_hex(8)
         self._words: set[str] = set()
         self._wake = asyncio.Event()
@@ -62,7 +67,7 @@ class Hints:
             for start in range(0, len(words), _KEYS_A_PAYLOAD)
         ]
         with suppress(A2AError):
-            await self._pool.execute(_NOTIFY, payloads=payloads)
+            await self._pool.execute(_NOTIFY, channel=self._channel, payloads=payloads)
 
     async def _listen(self, dsn: str) -> None:
         backoff = Backoff(0.1, 2)
@@ -70,10 +75,10 @@ class Hints:
             try:
                 connection = await connect(dsn)
                 try:
-                    if is_pooled(dsn):
+                    if connection.begin:
                         log.info("LISTEN needs database_direct: until then, other processes are heard of by polling")
                         return
-                    await connection.add_listener(_CHANNEL, self._receive)
+                    await asyncio.wait_for(connection.add_listener(self._channel, self._receive), _PROBE)
                     backoff.reset()
                     await _until_dead(connection)
                 finally:
@@ -89,7 +94,12 @@ class Hints:
             self._on_hint(None if _EVERYTHING in words else keys)
 
 
-async def _until_dead(connection: RawConnection) -> None:
+def _channel(schema: str | None) -> str:
+    """A channel belongs to the whole database, and its name may be no longer than a schema's."""
+    return f"{_CHANNEL}_{hashlib.sha256(schema.encode()).hexdigest()[:16]}" if schema else _CHANNEL
+
+
+async def _until_dead(connection: Session) -> None:
     """A listener sends nothing, so it has to ask in order to notice a connection that has gone silent."""
     closed = asyncio.Event()
     connection.add_termination_listener(lambda _: closed.set())

@@ -8,20 +8,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 
-from sqlalchemy import Interval, bindparam, delete, func, insert, null, select, update
+from sqlalchemy import Float, Interval, bindparam, delete, func, insert, literal, null, select, update
 
 from gateway.backoff import wait_for
 from gateway.loops import start_core_loop
-from storage.pool import OUTAGES, Connection, Query
+from storage.heartbeat import Heartbeat
+from storage.pool import OUTAGES, Query
 from storage.schema import processes, runs
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT = 2
 _RETRY = 0.2
+_HUNG_LEASES = 5  # an event loop that is blocked for this many leases is hung, and not just busy
 
 _MINE = processes.c.epoch == bindparam("mine")
 _LAPSED = processes.c.dead | (processes.c.seen_at + processes.c.lease < func.now())
+_FRESH = processes.c.seen_at + processes.c.lease.op("*")(literal(0.75, Float)) > func.now()
 _REGISTER = Query(insert(processes).values(lease=bindparam("length", type_=Interval)).returning(processes.c.epoch))
 # A batch in flight holds the row and renews it too. Waiting behind a long one would look like an outage.
 _free = select(processes.c.epoch).where(_MINE).with_for_update(skip_locked=True).correlate(None).scalar_subquery()
@@ -31,6 +33,7 @@ _BEAT = Query(
         func.count().filter(_MINE, ~processes.c.dead),
         func.count().filter(~_MINE, ~_LAPSED),
         func.count().filter(~_MINE, _LAPSED),
+        func.count().filter(_MINE, _FRESH),
     ).add_cte(_renewed)
 )
 # A row can be marked only between its owner's batches, and that fences all later ones. Only a statement that begins
@@ -50,15 +53,19 @@ class Lease:
         on_health: Callable[[bool], None],
         on_lost: Callable[[], None],
         on_orphans: Callable[[], None],
+        on_doubt: Callable[[], None],
     ) -> None:
         self.epoch = 0  # none is held
         self.alone = True
-        self._connection = Connection(dsn, _TIMEOUT)
+        self.beats = 0
+        self._interval = min(seconds / 5, 0.5)
+        self._connection = Heartbeat(dsn, self._interval, seconds * _HUNG_LEASES, _BEAT, lambda: {"mine": self.epoch})
         self._seconds = seconds
         self._on_health = on_health
         self._on_lost = on_lost
         self._on_orphans = on_orphans
-        self._steady_since = self._last_beat = -math.inf
+        self._on_doubt = on_doubt  # one beat has failed, so other connections may be dead too
+        self._steady_since = -math.inf
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -83,19 +90,21 @@ class Lease:
         with suppress(*OUTAGES):
             await self._connection.fetch(_RESIGN, mine=self.epoch)
             await self._connection.fetch(_BURY)
-        self._connection.close()
+        await self._connection.close()
 
     async def _beat_forever(self) -> None:
         failures = 0
         while True:
-            await wait_for(self._wake, _RETRY if failures else min(self._seconds / 5, 0.5))
+            await wait_for(self._wake, _RETRY if failures else self._interval)
             try:
                 await self._beat()
                 failures = 0
             except Exception as error:
-                # A first failure may be only a stale connection, or this process's own stall.
+                # A first failure may be only a stale connection.
                 failures += 1
                 self._steady_since = time.monotonic()
+                if failures == 1:
+                    self._on_doubt()
                 if failures == 2:
                     log.error("The database is unavailable: %r", error)
                 if failures >= 2:
@@ -103,18 +112,18 @@ class Lease:
 
     async def _beat(self) -> None:
         epoch = self.epoch
-        ((held, alive, lapsed),) = await self._connection.fetch(_BEAT, mine=epoch)
+        ((held, alive, lapsed, steady),) = await self._connection.fetch(_BEAT, mine=epoch)
         self.alone = not alive
         if epoch and not held:
             self.lose(epoch)
         if not self.epoch:
             ((self.epoch,),) = await self._connection.fetch(_REGISTER, length=timedelta(seconds=self._seconds))
+        self.beats += 1
         self._on_health(True)
         # After an outage or a stall, every lease may have lapsed. The others get time to come back.
         now = time.monotonic()
-        if now - self._last_beat > self._seconds * 0.75:
+        if not steady:
             self._steady_since = now
-        self._last_beat = now
         if lapsed and now - self._steady_since > min(self._seconds / 2, 3):
             await self._connection.fetch(_CONDEMN, mine=self.epoch)
             await self._connection.fetch(_BURY)

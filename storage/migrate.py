@@ -3,8 +3,10 @@
 import asyncio
 from pathlib import Path
 
-import asyncpg
 import sqlalchemy
+
+from storage import urls
+from storage.sessions import connect, quoted
 
 HEAD = "0001"
 """The newest revision. Comparing with it spares a normal start the import of Alembic; a test keeps it true."""
@@ -14,6 +16,12 @@ VERSION_TABLE = "a2a_gateway_version"
 _LOCK = 0x6132615F6777
 _LOCK_WAIT = 120
 _OLDEST_SERVER = 15
+_GRANTS = "Grant the role USAGE and CREATE on a schema, and name that in `database_schema`"
+_ADVICE = {  # by SQLSTATE
+    "42P07": "Something else uses this schema. Give the gateway one of its own, such as `database_schema: a2a_gateway`",
+    "42501": _GRANTS,
+    "3F000": _GRANTS,
+}
 
 
 class MigrationError(Exception):
@@ -21,19 +29,21 @@ class MigrationError(Exception):
 
 
 async def migrate(dsn: str) -> None:
-    connection = await asyncpg.connect(dsn, timeout=10, statement_cache_size=0)
+    session = await connect(dsn)
     try:
-        if (major := connection.get_server_version().major) < _OLDEST_SERVER:
+        if (major := session.get_server_version().major) < _OLDEST_SERVER:
             raise MigrationError(f"PostgreSQL {_OLDEST_SERVER} or newer is needed, and this server is {major}")
-        known = await connection.fetchval("SELECT to_regclass($1)", VERSION_TABLE)
-        if known and await connection.fetchval(f"SELECT version_num FROM {VERSION_TABLE}") == HEAD:
-            return
+        await session.execute(f"{session.begin or 'BEGIN'}; SET LOCAL lock_timeout = '{_LOCK_WAIT}s'")
+        known = await session.fetchval("SELECT to_regclass($1)", VERSION_TABLE)
+        revision = known and await session.fetchval(f"SELECT version_num FROM {VERSION_TABLE}")
+        await session.execute("COMMIT")
     finally:
-        await connection.close()
-    await _upgrade(dsn)
+        await session.close(timeout=urls.CONNECT_TIMEOUT)
+    if revision != HEAD:
+        await _upgrade(session.host_url, urls.parse(dsn).schema)
 
 
-async def _upgrade(dsn: str) -> None:
+async def _upgrade(dsn: str, schema: str | None) -> None:
     from sqlalchemy.ext.asyncio import create_async_engine
 
     # Unnamed statements, none of them kept, since the URL may be a pooler's.
@@ -47,13 +57,14 @@ async def _upgrade(dsn: str) -> None:
         async with engine.begin() as connection:
             if await connection.scalar(sqlalchemy.select(sqlalchemy.func.pg_try_advisory_xact_lock(_LOCK))):
                 await connection.exec_driver_sql("SET LOCAL lock_timeout = '10s'")
-                await connection.run_sync(_run_alembic)
+                await connection.exec_driver_sql("SET LOCAL statement_timeout = 0")
+                await connection.run_sync(_run_alembic, schema)
                 return
         await asyncio.sleep(0.1)
     raise MigrationError(f"Another process has been migrating the database for over {_LOCK_WAIT} s")
 
 
-def _run_alembic(connection: sqlalchemy.Connection) -> None:
+def _run_alembic(connection: sqlalchemy.Connection, schema: str | None) -> None:
     from alembic import command
     from alembic.config import Config
     from alembic.util import CommandError
@@ -61,8 +72,19 @@ def _run_alembic(connection: sqlalchemy.Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
     try:
+        if schema:
+            _enter(connection, schema)
         command.upgrade(config, "head")
     except CommandError as error:
         raise MigrationError(f"The database was written by a newer gateway: {error}") from error
     except sqlalchemy.exc.DBAPIError as error:
-        raise MigrationError(f"The schema could not be brought up to date: {error.orig}") from error
+        advice = _ADVICE.get(getattr(error.orig, "sqlstate", ""))
+        reason = f"{error.orig}. {advice}" if advice else error.orig
+        raise MigrationError(f"The schema could not be brought up to date: {reason}") from error
+
+
+def _enter(connection: sqlalchemy.Connection, schema: str) -> None:
+    # IF NOT EXISTS would need the right to create schemas even when this one is there.
+    if not connection.scalar(sqlalchemy.select(sqlalchemy.func.to_regnamespace(quoted(schema)).is_not(None))):
+        connection.exec_driver_sql(f"CREATE SCHEMA {quoted(schema)}")
+    connection.exec_driver_sql(f"SET LOCAL search_path = {quoted(schema)}")

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+from collections import deque
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import asyncpg
 from sqlalchemy import ClauseElement
@@ -11,13 +12,13 @@ from sqlalchemy.dialects.postgresql.asyncpg import dialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from gateway.protocol.errors import database_away
+from storage.sessions import LOCK_WAIT, Session, connect
 
 log = logging.getLogger(__name__)
 
-RawConnection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
-
-CONNECT_TIMEOUT = 3
 QUERY_TIMEOUT = 30
+_LAST_CHANCE = 2  # seconds for a statement on a connection that is in doubt
+_REST = 1  # seconds before the pool tries again for a connection that it was refused
 
 # The server or the way to it is at fault, not the statement. asyncpg's OSError includes its timeouts.
 OUTAGES = (
@@ -30,18 +31,12 @@ OUTAGES = (
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.TransactionRollbackError,
     asyncpg.LockNotAvailableError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.PostgresSystemError,
     asyncpg.InvalidAuthorizationSpecificationError,
     asyncpg.InvalidCatalogNameError,
 )
 
-# Every statement is a lookup by key, and its plan is made once and kept. Left alone, the planner would scan the
-# tables that are nearly empty at that moment, and go on scanning them as they fill.
-_PLANNER = """
-    SET plan_cache_mode = force_generic_plan; SET jit = off;
-    SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET enable_bitmapscan = off
-"""
-_pooled: set[str] = set()
 _DIALECT = dialect()  # type: ignore[no-untyped-call]
 
 
@@ -70,91 +65,118 @@ class Query:
         return sql, *[params[name] if name in params else constants[name] for name in names]
 
 
-async def connect(dsn: str) -> RawConnection:
-    """Through a pooler each statement may meet another session, so nothing is prepared or set for later ones."""
-    pooled = is_pooled(dsn)
-    # There is one batch statement for each mix of writes, and some are long.
-    connection: RawConnection = await asyncpg.connect(
-        dsn,
-        timeout=CONNECT_TIMEOUT,
-        statement_cache_size=0 if pooled else 200,
-        max_cacheable_statement_size=0,
-        max_cached_statement_lifetime=0,
-    )
-    if pooled:
-        return connection
-    try:
-        # A pooler makes up the process id that it reports. This is a simple query, whose tag counts its rows.
-        same_process = f"SELECT WHERE pg_backend_pid() = {connection.get_server_pid()}"
-        if await connection.execute(same_process, timeout=CONNECT_TIMEOUT) == "SELECT 1":
-            await connection.execute(_PLANNER, timeout=CONNECT_TIMEOUT)
-            return connection
-    except BaseException:
-        connection.terminate()
-        raise
-    connection.terminate()
-    if not is_pooled(dsn):
-        log.info("The database is behind a connection pooler, so statements are not kept prepared")
-        _pooled.add(dsn)
-    return await connect(dsn)
-
-
-def is_pooled(dsn: str) -> bool:
-    """Known once a connection has been made."""
-    return dsn in _pooled
-
-
 class Connection:
-    """One connection for one loop of work, dropped on any failure and made anew on the next use."""
+    """One connection for one loop of work, dropped when it fails and made anew on the next use."""
 
-    def __init__(self, dsn: str, timeout: float = QUERY_TIMEOUT) -> None:
+    def __init__(self, dsn: str, timeout: float = QUERY_TIMEOUT, lock_wait: float = LOCK_WAIT) -> None:
+        self.timeout = timeout
         self._dsn = dsn
-        self._timeout = timeout
-        self._connection: RawConnection | None = None
+        self._lock_wait = lock_wait
+        self._session: Session | None = None
+        self._busy = self._retired = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._session is not None and not self._session.is_closed()
+
+    async def open(self) -> Session:
+        if self._session is None or self._session.is_closed():
+            try:
+                self._session = await connect(self._dsn, self._lock_wait)
+            except Exception as error:
+                if is_outage(error):
+                    raise
+                raise ConnectionError(repr(error)) from error  # whatever it was, no statement is at fault
+        return self._session
 
     async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
-        connection = self._connection
+        session = await self.open()
+        self._busy = True
         try:
-            if connection is None or connection.is_closed():
-                connection = self._connection = await connect(self._dsn)
-            return await connection.fetch(*query.bind(params), timeout=self._timeout)
+            if session.begin:
+                await session.execute(session.begin, timeout=self.timeout)
+            rows = await session.fetch(*query.bind(params), timeout=self.timeout)
+            if session.begin:
+                await session.execute("COMMIT", timeout=self.timeout)
+            return rows
         except BaseException as error:
-            gone = connection is None or connection.is_closed()
-            self.close()
-            # Whatever asyncpg raises as a connection fails or ends, the statement is not at fault.
+            gone = session.is_closed()
+            if gone or session.begin or not _leaves_usable(error):
+                self.close()
+            # Whatever asyncpg raises as a connection ends, the statement is not at fault.
             if gone and isinstance(error, Exception) and not is_outage(error):
                 raise ConnectionError(repr(error)) from error
             raise
+        finally:
+            self._busy = False
+            if self._retired:
+                self.close()
+
+    def retire(self) -> None:
+        """The connection may have gone silent. It takes no further statement, and one under way gets a moment more."""
+        if self._busy and self._session:
+            self._retired = True
+            asyncio.get_running_loop().call_later(_LAST_CHANCE, self._session.terminate)
+        else:
+            self.close()
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.terminate()
-            self._connection = None
+        self._retired = False
+        if self._session is not None:
+            self._session.terminate()
+            self._session = None
+
+
+def _leaves_usable(error: BaseException) -> bool:
+    """The server has answered, and a new connection might be refused. But one that is read-only has been demoted."""
+    return isinstance(error, asyncpg.PostgresError) and not isinstance(error, asyncpg.ReadOnlySQLTransactionError)
 
 
 class Pool:
     """Connections for single statements, each its own transaction. An outage is raised as UNAVAILABLE."""
 
     def __init__(self, dsn: str, size: int = 8) -> None:
-        self.healthy = True  # kept by the heartbeat, so that no request has to wait for a timeout to find out
+        self.healthy = True  # kept by the store, so that no request has to wait for a timeout to find out
         self._connections = [Connection(dsn) for _ in range(size)]
-        self._idle = list(self._connections)
+        self._idle = deque(self._connections)  # the open ones are on the right, and are used first
         self._turns = asyncio.Semaphore(size)
 
     async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
-        async with self._turns:
-            if not self.healthy:
-                raise database_away()
-            connection = self._idle.pop()
+        try:
+            connection = await self._acquire()
             try:
                 return await connection.fetch(query, **params)
-            except Exception as error:
-                if not is_outage(error):
-                    raise
-                log.warning("A query failed: %r", error)
-                raise database_away() from error
             finally:
-                self._idle.append(connection)
+                self._release(connection)
+        except Exception as error:
+            if not is_outage(error):
+                raise
+            log.warning("A query failed: %r", error)
+            raise database_away() from error
+
+    async def _acquire(self) -> Connection:
+        """When the server has no room for another connection, wait for one of those that are open."""
+        while True:
+            await self._turns.acquire()
+            connection = self._idle.pop()
+            try:
+                if not self.healthy:
+                    raise database_away()
+                await connection.open()
+                return connection
+            except BaseException as error:
+                if not (isinstance(error, OUTAGES) and any(other.is_open for other in self._connections)):
+                    self._release(connection)
+                    raise
+                log.warning("Carrying on with fewer connections to the database: %r", error)
+                asyncio.get_running_loop().call_later(_REST, self._release, connection)
+
+    def _release(self, connection: Connection) -> None:
+        if connection.is_open:
+            self._idle.append(connection)
+        else:
+            self._idle.appendleft(connection)
+        self._turns.release()
 
     async def fetchrow(self, query: Query, /, **params: Any) -> asyncpg.Record | None:
         rows = await self.fetch(query, **params)
@@ -162,6 +184,10 @@ class Pool:
 
     async def execute(self, query: Query, /, **params: Any) -> None:
         await self.fetch(query, **params)
+
+    def retire(self) -> None:
+        for connection in self._connections:
+            connection.retire()
 
     def close(self) -> None:
         """Drop every connection, which also fails the queries that hang on them. The pool stays usable."""

@@ -5,21 +5,25 @@ import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from sqlalchemy import func, select
+
 from gateway.loops import start_core_loop
 from gateway.ports.store import Listener, RunAction, Write
 from gateway.protocol.errors import A2AError
 from gateway.protocol.records import Key
 from storage.coordination import Coordination
+from storage.health import Health
 from storage.hints import Hints
 from storage.leases import Lease
 from storage.migrate import migrate
-from storage.pool import Pool
+from storage.pool import Pool, Query
 from storage.reads import TaskReads
 from storage.writer import Writer
 
 log = logging.getLogger(__name__)
 
 _SWEEP_INTERVAL = 20
+_FSYNC = Query(select(func.current_setting("fsync")))
 
 OnCommit = Callable[[int, float], None]
 """Told how many writes each batch held, and how many seconds it took."""
@@ -31,7 +35,8 @@ class PostgresStore(TaskReads, Coordination):
         self.on_outbox: Callable[[], None] | None = None  # a commit has left work for webhooks
         self._report = on_commit
         self._listener: Listener | None = None
-        self._lease = Lease(dsn, lease, self._on_health, self._on_lease_lost, self._on_orphans)
+        self._health = Health(self._on_health)
+        self._lease = Lease(dsn, lease, self._health.on_beat, self._on_lease_lost, self._on_orphans, self._on_doubt)
         self._writer = Writer(dsn, self._lease, self._on_commit)
         self._hints = Hints(direct_dsn, self.pool, self._on_hint)
         self._sweeper = start_core_loop(self._sweep_forever())
@@ -44,11 +49,17 @@ class PostgresStore(TaskReads, Coordination):
         await migrate(direct_dsn or dsn)
         store = cls(dsn, direct_dsn or dsn, lease, on_commit)
         await store._lease.start()
+        # The writer connects now, so that reads cannot take the last connection that the server has room for.
+        if (await store._writer.connection.fetch(_FSYNC))[0][0] == "off":
+            risk = "PostgreSQL runs with fsync=off: a crash of its machine can lose acknowledged tasks"
+            log.warning(risk, extra={"event": "fsync_off"})
+        store._health.watch({"heartbeat": lambda: store._lease.beats, "commit": lambda: store._writer.waiting_on})
         store._hints.hint(None)
         return store
 
     async def close(self) -> None:
         self._sweeper.cancel()
+        self._health.close()
         self._writer.close()
         await self._lease.resign()
         await self._hints.close()
@@ -101,6 +112,10 @@ class PostgresStore(TaskReads, Coordination):
         if self._listener:
             self._listener.on_lease_lost()
 
+    def _on_doubt(self) -> None:
+        self.pool.retire()
+        self._writer.connection.retire()
+
     def _on_health(self, healthy: bool) -> None:
         if healthy != self.pool.healthy:
             self.pool.healthy = healthy
@@ -108,7 +123,6 @@ class PostgresStore(TaskReads, Coordination):
                 log.info("The database is available again")
             else:
                 self.pool.close()
-                self._writer.interrupt()
         if not healthy and self._listener:
             self._listener.on_outage()
 

@@ -20,6 +20,7 @@ from service.security.settings import SecuritySettings
 from storage.embedded import BusyError, EmbeddedPostgres
 from storage.embedded_programs import EmbeddedError
 from storage.migrate import MigrationError
+from storage.urls import with_schema
 
 log = logging.getLogger(__name__)
 
@@ -55,8 +56,10 @@ def _place(dsn: str) -> str:
 def opened(config: Config, *, serving: bool) -> Iterator[Database]:
     """A command that is not `serving` joins the embedded server of a running gateway, and never creates one."""
     service, secret = config.service, config.security.secret_key
+    schema = service.database_schema
     if service.database:
-        yield Database(service.database, service.database_direct, secret)
+        direct = service.database_direct and with_schema(service.database_direct, schema)
+        yield Database(with_schema(service.database, schema), direct, secret)
         return
     data_dir = Path(service.data_dir).expanduser().absolute()
     if not (serving or (data_dir / "postgres").exists()):
@@ -74,7 +77,7 @@ def opened(config: Config, *, serving: bool) -> Iterator[Database]:
             server.keep_running()
             dsn = server.dsn()
             log.info("The embedded database is in %s", data_dir)
-        yield Database(dsn, None, secret or _generated_secret(data_dir / "secret_key"))
+        yield Database(with_schema(dsn, schema), None, secret or _generated_secret(data_dir / "secret_key"))
 
 
 def _generated_secret(path: Path) -> str:

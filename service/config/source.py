@@ -9,11 +9,12 @@ from typing import Any, Literal
 
 from service.config import rules
 from service.config.agent_types import AGENT_TYPES, DEFAULT_TYPE
-from service.config.problems import ConfigError, Place, Problem, nearest
+from service.config.problems import ConfigError, KeyPath, Place, Problem, nearest
 from service.config.reader import FAILED, Reader, fields_of, is_section, options, shape
 from service.config.settings import AgentConfig, Config, Delivery, ServiceSettings
 from service.config.tree import Node, parse
 from service.security.settings import AgentSecurity, SecuritySettings
+from storage import urls
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,8 @@ class Source:
         faulty = [problem.path for problem in reader.problems]
         for path, message in rules.problems(config, faulty, serving=serving):
             reader.fail(root.find(path), path, message)
+        for path, message in _url_problems(service, [problem.path for problem in reader.problems]):
+            reader.fail(root.find(path), path, message)
         if reader.problems:
             raise ConfigError(reader.problems)
         return config
@@ -85,6 +88,19 @@ class Source:
             nodes = given.setdefault(path, [])
             nodes.append(node := Node(text, Place(flag)))
             root.put(path, Node(nodes, node.place) if nodes[1:] else node)  # an agent named twice has two replicas
+
+
+def _url_problems(service: ServiceSettings, faulty: list[KeyPath]) -> rules.Problems:
+    """What the driver could not honour in the database's URLs."""
+    schemas = set()
+    for key, url in (("database", service.database), ("database_direct", service.database_direct)):
+        if url and (key,) not in faulty:
+            try:
+                schemas.add(urls.parse(urls.with_schema(url, service.database_schema)).schema)
+            except ValueError as error:
+                yield (key,), str(error) if isinstance(error, urls.UrlError) else "is not a valid URL"
+    if len(schemas) > 1:
+        yield ("database_direct",), "must have the same `schema` as `database`; or set `database_schema`"
 
 
 def _variables() -> Iterator[tuple[str, tuple[tuple[str, ...], Any]]]:

@@ -3,14 +3,14 @@
 import socket
 import socketserver
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
 from typing import Self
 from urllib.parse import parse_qs, urlsplit
 
 from tests.harness import eventually
 
 _READY_FOR_QUERY = b"Z\0\0\0\x05I"
+_BACKEND_KEY = b"K\0\0\0\x0c"
 
 
 class Trap:
@@ -25,15 +25,16 @@ class Trap:
 
 
 class Relay(socketserver.ThreadingTCPServer):
-    """`dsn` reaches the same database through this relay."""
+    """`dsn` reaches the same database through this relay. With `own_keys` it hides the backends' process ids."""
 
     daemon_threads = True
+    request_queue_size = 128
 
-    def __init__(self, dsn: str) -> None:
+    def __init__(self, dsn: str, *, own_keys: bool = False) -> None:
         super().__init__(("127.0.0.1", 0), _Link)
         parts = urlsplit(dsn)
-        query = parse_qs(parts.query)
-        self.upstream = f"{query['host'][0]}/.s.PGSQL.{query['port'][0]}"
+        self.lead_to(dsn)
+        self.own_keys = own_keys
         self.dsn = f"postgresql://{parts.username}@127.0.0.1:{self.server_address[1]}{parts.path}?sslmode=disable"
         self.links: list[_Link] = []
         self.trap: Trap | None = None
@@ -45,6 +46,18 @@ class Relay(socketserver.ThreadingTCPServer):
     def __exit__(self, *_: object) -> None:
         self.shutdown()
         self.server_close()
+
+    def lead_to(self, dsn: str) -> None:
+        """Connect new clients to this server. Connections that were silenced stay so."""
+        query = parse_qs(urlsplit(dsn).query)
+        self.upstream = f"{query['host'][0]}/.s.PGSQL.{query['port'][0]}"
+        self.silent = False
+
+    def silence(self, *, new_too: bool = True) -> None:
+        """Drop all traffic without closing anything, as a dead host or a firewall does."""
+        self.silent = new_too
+        for link in list(self.links):
+            link.silent = True
 
     def catch(self, marker: bytes) -> Trap:
         """Hold back the next statement that contains `marker`."""
@@ -68,9 +81,12 @@ class _Link(socketserver.BaseRequestHandler):
     def handle(self) -> None:
         self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.server.links.append(self)
-        with socket.socket(socket.AF_UNIX) as postgres, _hanging_up(postgres):
-            postgres.connect(self.server.upstream)
-            threading.Thread(target=self._answer, args=[postgres], daemon=True).start()
+        self.silent |= self.server.silent
+        with socket.socket(socket.AF_UNIX) as postgres, ExitStack() as leaving, suppress(OSError):
+            leaving.callback(_hang_up, postgres)
+            if not self.silent:
+                postgres.connect(self.server.upstream)
+                threading.Thread(target=self._answer, args=[postgres], daemon=True).start()
             while data := self.request.recv(1 << 20):
                 self.listens |= b"LISTEN" in data
                 if (trap := self.server.trap) and trap.marker in data:
@@ -82,20 +98,22 @@ class _Link(socketserver.BaseRequestHandler):
         self.server.links.remove(self)
 
     def _answer(self, postgres: socket.socket) -> None:
-        with _hanging_up(self.request):
+        hide_key = self.server.own_keys
+        with suppress(OSError):
             while data := postgres.recv(1 << 20):
+                if hide_key and _BACKEND_KEY in data:
+                    before, _, after = data.partition(_BACKEND_KEY)
+                    data, hide_key = before + _BACKEND_KEY + bytes(8) + after[8:], False
                 if self.trap and data.endswith(_READY_FOR_QUERY):
                     self.trap.answered.set()
                     break
                 if not (self.silent or self.trap):
                     self.request.sendall(data)
+        if not self.silent:
+            _hang_up(self.request)
 
 
-@contextmanager
-def _hanging_up(peer: socket.socket) -> Iterator[None]:
+def _hang_up(peer: socket.socket) -> None:
     """Pass on the other side's end, also when it is a reset: left open, the connection would have gone silent."""
     with suppress(OSError):
-        try:
-            yield
-        finally:
-            peer.shutdown(socket.SHUT_RDWR)
+        peer.shutdown(socket.SHUT_RDWR)

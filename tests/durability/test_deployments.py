@@ -3,17 +3,12 @@
 import asyncio
 import os
 import signal
-import socket
-import subprocess
-import tempfile
-from contextlib import contextmanager
-from urllib.parse import parse_qs, urlsplit
 
 import aiohttp
 
-from storage.embedded import tethered
 from tests.durability.wire import Wire, artifact_text, state
-from tests.harness import eventually, free_port, require_program, sql, wait_until
+from tests.harness import eventually, sql
+from tests.postgres.pooler import pgbouncer
 
 
 async def test_a_killed_worker_s_tasks_are_finished_and_it_is_replaced(start_gateway, agent):
@@ -40,40 +35,6 @@ async def test_a_killed_worker_s_tasks_are_finished_and_it_is_replaced(start_gat
     assert not sql(gateway.database, "SELECT FROM processes")
 
 
-@contextmanager
-def pgbouncer(dsn: str):
-    """The same database's URL through PgBouncer in transaction mode, with fewer connections than its clients have."""
-    program, port, parts = require_program("pgbouncer"), free_port(), urlsplit(dsn)
-    host = parse_qs(parts.query)["host"][0]
-    with tempfile.NamedTemporaryFile("w", suffix=".ini") as ini:
-        ini.write(f"""
-[databases]
-* = host={host} user={parts.username}
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-default_pool_size = 4
-server_round_robin = 1
-""")
-        ini.flush()
-        owner = os.stat(host).st_uid  # it will not run as root, and has to reach the server's private socket
-        os.chown(ini.name, owner, -1)
-        with subprocess.Popen([program, "-q", ini.name], user=owner) as process, tethered(process.pid, signal.SIGKILL):
-            try:
-                wait_until(lambda: _accepts(port))
-                yield f"postgresql://{parts.username}@127.0.0.1:{port}{parts.path}"
-            finally:
-                process.kill()
-
-
-def _accepts(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 async def test_replicas_work_behind_pgbouncer_in_transaction_mode(postgres, start_gateway, agent, http, receiver):
     direct = postgres.database(migrated=False)
     config = {"agents": {"sdk": agent.url()}, "lease": 1.5, "webhooks": {"allow": ["127.0.0.1/32"]}}
@@ -96,4 +57,5 @@ async def test_replicas_work_behind_pgbouncer_in_transaction_mode(postgres, star
         agent.release("pooled")
         assert artifact_text(await a.outcome(adopted["id"])) == "0 1 "
         assert (await a.call("ListTasks", {}))["totalSize"] == 18
-        assert [line for each in gateways for line in each.records() if line.get("level") in ("warning", "error")] == []
+        lines = [line for each in gateways for line in each.records() if line.get("event") != "fsync_off"]
+        assert [line for line in lines if line.get("level") in ("warning", "error")] == []
