@@ -59,12 +59,14 @@ A StreamResponse also has the fields of all that it can hold, since many agents 
 from __future__ import annotations
 
 import builtins
+import secrets
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from gateway.protocol.model import ABSENT, EXTRA
+from gateway.protocol.model import ABSENT
 
+GATHERED = secrets.token_hex(8)  # a name that no peer can write, so `extra` holds only what has been checked
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 class Loose(Struct, gc=False):
@@ -78,7 +80,7 @@ class Loose(Struct, gc=False):
         if name in EXTENSIBLE or name == "StreamResponse":
             members |= {each: "Any" for each in _spellings(*LEFTOVERS.get(name, TAGS)) if each not in members}
             yield f"class {name}(Loose, forbid_unknown_fields=True):"
-            yield "    extra: Raw = field(name=EXTRA, default=ABSENT)"
+            yield "    extra: Raw = field(name=GATHERED, default=ABSENT)"
         else:
             yield f"class {name}(Loose):"
         for member, annotation in members.items():
@@ -93,7 +95,7 @@ class Loose(Struct, gc=False):
 def spellings(schema: Schema) -> Iterator[str]:
     yield '''"""From loose messages to the model, field by field. The first spelling that is set wins."""
 
-from bindings.codec import extras, leaves
+from bindings.codec import leaves
 from bindings.codec.generated import loose
 from gateway.protocol import model
 from gateway.protocol.model import ABSENT
@@ -103,7 +105,7 @@ class Spellings:'''
         yield f"    def {snake(name)}(self, m: loose.{name}) -> model.{name}:"
         arguments = [f"{field.name}={_conversion(name, field)}" for field in fields]
         if name in EXTENSIBLE:
-            arguments.append("extra=extras.passable(m) if m.extra else ABSENT")
+            arguments.append("extra=m.extra")
         yield f"        return model.{name}({', '.join(arguments)})"
     yield f"METHODS: dict[type, str] = {{{', '.join(f'model.{name}: {snake(name)!r}' for name in schema.messages)}}}"
 

@@ -1,7 +1,7 @@
 """Members that the standard does not know, such as LangGraph's `params.context`, on their way between JSON peers.
 
 The model keeps a message's unknown members as one raw object, `extra`, which is encoded and stored under the name
-`EXTRA`. `gathered` puts them there before a loose message is decoded, and `spread` puts them back for the wire.
+`EXTRA`. A `Gatherer` collects them before a loose message is decoded, and `spread` puts them back for the wire.
 """
 
 import re
@@ -13,11 +13,13 @@ from msgspec import Raw
 
 from bindings.codec.generated import loose
 from bindings.codec.leaves import NULL, is_object
+from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.events import encode
-from gateway.protocol.model import ABSENT, EXTRA
+from gateway.protocol.model import EXTRA
 
 # Whatever they are found in, these must not get past the gateway.
 _WITHHELD = (
+    EXTRA,
     *("id", "task_id", "context_id", "session_id", "thread_id", "reference_task_ids", "tenant"),  # ids that it maps
     *("push_notification", "push_notification_config", "task_push_notification_config"),  # it sends webhooks itself
     *("generation", "timeline"),  # drafts of 1.1 count and list the agent's own events in these
@@ -34,31 +36,33 @@ members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 
 
-def gathered(value: Raw, shape: type[loose.Loose]) -> Raw:
-    """A message, or a list of them, in which each that keeps unknown members has them under `EXTRA`."""
-    if _is_list(value):
-        return Raw(encode([gathered(item, shape) for item in _items(value)]))
-    if not is_object(value):
-        return value
-    known, unknown, layout = {}, {}, _layout(shape)
-    for name, member in members(value).items():
-        if name not in layout:
-            unknown[name] = member
-        else:
-            known[name] = gathered(member, inner) if (inner := layout[name]) else member
-    return Raw(encode(known | {EXTRA: unknown} if unknown else known))
+class Gatherer:
+    """Walks one body. This is Python's work for each item and member, so it visits no more than `limit` of them."""
 
+    def __init__(self, limit: float) -> None:
+        self._limit = self._left = limit
 
-def passable(m: Any) -> Raw:
-    """The unknown members of a loose message that may go on. A peer can write `EXTRA` itself, so none is trusted."""
-    if not is_object(m.extra):
-        return ABSENT
-    withheld = _withheld(m.__class__).fullmatch
-    return packed({name: value for name, value in members(m.extra).items() if value != NULL and not withheld(name)})
+    def gathered(self, value: Raw, shape: type[loose.Loose]) -> Raw:
+        """A message, or a list of them, with the unknown members that may go on moved to where `shape` takes them."""
+        if _is_list(value):
+            self._count(len(items := _items(value)))
+            return Raw(encode([self.gathered(item, shape) for item in items]))
+        if not is_object(value):
+            return value
+        self._count(len(given := members(value)))
+        known, unknown, layout, withheld = {}, {}, _layout(shape), _withheld(shape).fullmatch
+        for name, member in given.items():
+            if name in layout:
+                known[name] = self.gathered(member, inner) if (inner := layout[name]) else member
+            elif member != NULL and not withheld(name):
+                unknown[name] = member
+        return Raw(encode(known | {loose.GATHERED: unknown} if unknown else known))
 
-
-def packed(unknown: dict[str, Raw]) -> Raw:
-    return Raw(encode(unknown)) if unknown else ABSENT
+    def _count(self, number: int) -> None:
+        self._left -= number
+        if self._left < 0:
+            problem = f"A request with unknown members may have {self._limit:,} members and items outside its data"
+            raise A2AError(Reason.TOO_LARGE, problem)
 
 
 def spread(body: bytes) -> bytes:
@@ -80,18 +84,16 @@ def _is_list(value: Raw | bytes) -> bool:
 
 @cache
 def _layout(shape: type[loose.Loose]) -> dict[str, type[loose.Loose] | None]:
-    """Each member that `shape` knows, with the message that it holds, if any."""
+    """Each member that `shape` knows, with the message that it holds, if that can have unknown members."""
     hints = get_type_hints(shape)
     names = zip(shape.__struct_encode_fields__, shape.__struct_fields__, strict=True)
     return {name: _held(hints[attribute]) for name, attribute in names}
 
 
 def _held(annotation: Any) -> type[loose.Loose] | None:
-    if getattr(annotation, "__origin__", None) is dict:
-        return None  # a map's keys are not members
     if arguments := get_args(annotation):
         return _held(arguments[0])
-    return annotation if isinstance(annotation, type) and issubclass(annotation, loose.Loose) else None
+    return annotation if "extra" in getattr(annotation, "__struct_fields__", ()) else None
 
 
 @cache

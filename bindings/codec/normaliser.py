@@ -4,6 +4,7 @@ One msgspec call fills a loose message that has room for every spelling, and the
 the model. The overrides here are for shapes that differ by more than a name. `data` and `metadata` are never opened.
 """
 
+import math
 from typing import Any
 
 import msgspec
@@ -16,12 +17,15 @@ from bindings.codec.leaves import FieldError
 from gateway.protocol import model
 from gateway.protocol.errors import A2AError, Reason, invalid
 from gateway.protocol.model import ABSENT
+from gateway.protocol.operations import Operation
 
 _LOOSE: dict[type, type] = {kind: getattr(loose, kind.__name__) for kind in METHODS}
 _LOOSE[model.SendMessageResponse] = loose.StreamResponse
 # Not strict, because ProtoJSON and query strings may spell numbers and booleans as strings.
 _DECODERS = {kind: msgspec.json.Decoder(shape | None, strict=False) for kind, shape in _LOOSE.items()}
 _LISTS = {model.ListTasksResponse: b"tasks", model.ListTaskPushNotificationConfigsResponse: b"configs"}
+_REQUESTS = {operation.request for operation in Operation}
+_MAX_GATHERED = 60_000
 _BLANK = (leaves.NULL, Raw(b'""'), Raw(b"{}"))
 
 
@@ -120,7 +124,8 @@ def _loose(kind: type, body: bytes) -> Any:
     except msgspec.ValidationError as error:
         if "unknown field" not in str(error):
             raise
-    return _DECODERS[kind].decode(extras.gathered(msgspec.json.decode(body, type=Raw), _LOOSE[kind]))
+    gatherer = extras.Gatherer(_MAX_GATHERED if kind in _REQUESTS else math.inf)
+    return _DECODERS[kind].decode(gatherer.gathered(msgspec.json.decode(body, type=Raw), _LOOSE[kind]))
 
 
 def _looks_like_update(m: loose.StreamResponse) -> bool:

@@ -8,6 +8,7 @@ import pytest
 from bindings.cards import decode_card, encode_card, salvage_card
 from bindings.codec import extras
 from bindings.dialects import dialects
+from gateway.protocol.errors import A2AError
 from gateway.protocol.events import Event, Kind, encode
 from gateway.protocol.model import EXTRA, SendMessageRequest
 from gateway.protocol.operations import Operation
@@ -44,6 +45,12 @@ def test_other_spellings_and_leftovers_are_withheld(name, wrapped):
     assert relayed({"message": MESSAGE | members, **members}) == {"message": MESSAGE}
 
 
+@pytest.mark.parametrize("flood", [{"parts": [1] * 70_000}, {f"x{n}": 1 for n in range(70_000)}])
+def test_a_request_with_too_many_members_is_refused(flood):
+    with pytest.raises(A2AError, match="60,000 members"):
+        relayed({"context": 1, "message": MESSAGE | flood})
+
+
 def test_a_webhook_under_another_name_does_not_reach_the_agent():
     assert relayed({"message": MESSAGE, "pushNotification": {"url": "https://hooks.example"}}) == {"message": MESSAGE}
 
@@ -74,7 +81,7 @@ def test_protobufs_forms_leave_them_out(to):
 def test_either_versions_usual_messages_are_decoded_once(version, monkeypatch):
     request = RPC["1.0"].decode_request(SEND, json.dumps({"message": MESSAGE}).encode())
     task = RPC["1.0"].decode_event(json.dumps({"task": {"id": "t", "status": DONE, "history": [MESSAGE]}}).encode())
-    monkeypatch.delattr(extras, "gathered")
+    monkeypatch.delattr(extras, "Gatherer")
     assert RPC[version].decode_request(SEND, RPC[version].encode_request(SEND, request)).message == request.message
     assert RPC[version].decode_event(RPC[version].write_event(task)) == task
 

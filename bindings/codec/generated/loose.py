@@ -8,12 +8,14 @@ A StreamResponse also has the fields of all that it can hold, since many agents 
 from __future__ import annotations
 
 import builtins
+import secrets
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-from gateway.protocol.model import ABSENT, EXTRA
+from gateway.protocol.model import ABSENT
 
+GATHERED = secrets.token_hex(8)  # a name that no peer can write, so `extra` holds only what has been checked
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
 
@@ -22,7 +24,7 @@ class Loose(Struct, gc=False):
 
 
 class Part(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     text: str | None = None
     raw: str | None = None
     url: str | None = None
@@ -40,7 +42,7 @@ class Part(Loose, forbid_unknown_fields=True):
 
 
 class Message(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     messageId: str | None = None
     message_id: str | None = None
     contextId: str | None = None
@@ -60,7 +62,7 @@ class Message(Loose, forbid_unknown_fields=True):
 
 
 class Artifact(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     artifactId: str | None = None
     artifact_id: str | None = None
     id: str | None = None
@@ -76,7 +78,7 @@ class Artifact(Loose, forbid_unknown_fields=True):
 
 
 class TaskStatus(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     state: str | int | None = None
     message: Message | None = None
     timestamp: Any = None
@@ -86,7 +88,7 @@ class TaskStatus(Loose, forbid_unknown_fields=True):
 
 
 class Task(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     id: str | None = None
     contextId: str | None = None
     context_id: str | None = None
@@ -101,7 +103,7 @@ class Task(Loose, forbid_unknown_fields=True):
 
 
 class TaskStatusUpdateEvent(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     taskId: str | None = None
     task_id: str | None = None
     contextId: str | None = None
@@ -114,7 +116,7 @@ class TaskStatusUpdateEvent(Loose, forbid_unknown_fields=True):
 
 
 class TaskArtifactUpdateEvent(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     taskId: str | None = None
     task_id: str | None = None
     contextId: str | None = None
@@ -130,7 +132,7 @@ class TaskArtifactUpdateEvent(Loose, forbid_unknown_fields=True):
 
 
 class StreamResponse(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     task: Task | None = None
     message: Message | None = None
     msg: Message | None = None
@@ -187,7 +189,7 @@ class TaskPushNotificationConfig(Loose):
 
 
 class SendMessageConfiguration(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     acceptedOutputModes: list[str] | None = None
     accepted_output_modes: list[str] | None = None
     taskPushNotificationConfig: TaskPushNotificationConfig | None = None
@@ -207,7 +209,7 @@ class SendMessageConfiguration(Loose, forbid_unknown_fields=True):
 
 
 class SendMessageRequest(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     tenant: str | None = None
     message: Message | None = None
     request: Message | None = None
@@ -258,7 +260,7 @@ class ListTasksResponse(Loose):
 
 
 class CancelTaskRequest(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     tenant: str | None = None
     id: str | None = None
     metadata: Raw = ABSENT
@@ -443,7 +445,7 @@ class AgentExtension(Loose):
 
 
 class AgentCapabilities(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     streaming: bool | None = None
     pushNotifications: bool | None = None
     push_notifications: bool | None = None
@@ -455,7 +457,7 @@ class AgentCapabilities(Loose, forbid_unknown_fields=True):
 
 
 class AgentSkill(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     id: str | None = None
     name: str | None = None
     description: str | None = None
@@ -477,7 +479,7 @@ class AgentCardSignature(Loose):
 
 
 class AgentCard(Loose, forbid_unknown_fields=True):
-    extra: Raw = field(name=EXTRA, default=ABSENT)
+    extra: Raw = field(name=GATHERED, default=ABSENT)
     name: str | None = None
     description: str | None = None
     supportedInterfaces: list[AgentInterface] | None = None
