@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from typing import Self
+from urllib.parse import urlsplit
 
 from tests.durability.relay import Relay
 from tests.harness import Postgres, sql, wait_until
@@ -30,6 +31,7 @@ class ReplicatedPostgres:
         with ExitStack() as self._stack:
             self.primary = self._stack.enter_context(Postgres(durable=self._durable))
             direct = self.primary.database()
+            self._name = urlsplit(direct).path[1:]
             self._relays = [self._stack.enter_context(Relay(direct)) for _ in range(2)]  # the primary's comes first
             first, second = (f"127.0.0.1:{relay.server_address[1]}" for relay in self._relays)
             self.dsn = self._relays[0].dsn.replace(first, f"{first},{second}")
@@ -39,6 +41,10 @@ class ReplicatedPostgres:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def dsn_on_primary(self) -> str:
+        return self.primary.dsn(self._name)
 
     def add_standby(self) -> None:
         """It takes the address that the primary does not have."""

@@ -80,7 +80,10 @@ async def test_a_gateway_starts_and_traces_despite_them_and_sums_up_an_agent_tha
     config = {"agents": {"down": f"http://127.0.0.1:{free_port()}"}}
     gateway = start_gateway(config, env=unknown | {"OTEL_TRACES_EXPORTER": "console", "OTEL_BSP_SCHEDULE_DELAY": "50"})
     for _ in range(50):
-        await send(gateway, "down", returnImmediately=True)
+        assert (await send(gateway, "down"))[0] == 503
     await eventually(lambda: '"name": "SendMessage"' in gateway.log)
     assert gateway.log.count("unheard-of") == len(unknown)
-    assert gateway.log.count('"level":"warning"') < 50
+    assert gateway.stop() == 0  # which writes the sum that is due
+    lines = [json.loads(line) for line in gateway.log.splitlines() if '"level":"warning"' in line]
+    about_sends = [line for line in lines if "task" in line]
+    assert len(about_sends) < sum(line.get("repeats", 1) for line in about_sends) == 50
