@@ -9,7 +9,7 @@ from typing import Any
 
 from asyncpg import Record
 
-from storage.pool import OUTAGES, Connection, Query
+from storage.pool import Connection, Query
 
 _LOCK_WAIT = 1
 # Two seconds. Ticks are counted and not time, since a thread that waits for the interpreter cannot read a reply.
@@ -56,7 +56,7 @@ class Heartbeat:
         while True:
             await asyncio.sleep(self._interval)
             if 2 * self._interval < time.monotonic() - self._asked_at < self._patience and not self._turn.locked():
-                with suppress(*OUTAGES):  # the event loop will find out for itself
+                with suppress(Exception):  # the event loop will find out for itself
                     await self._fetch(self._beat, self._params())
 
     async def _fetch(self, query: Query, params: dict[str, Any]) -> list[Record]:

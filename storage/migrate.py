@@ -1,12 +1,13 @@
 """Bringing the schema up to date, safely when many processes start at once."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy
 
 from storage import urls
-from storage.sessions import connect, quoted
+from storage.sessions import Session, connect, quoted
 
 HEAD = "0001"
 """The newest revision. Comparing with it spares a normal start the import of Alembic; a test keeps it true."""
@@ -29,7 +30,7 @@ class MigrationError(Exception):
 
 
 async def migrate(dsn: str) -> None:
-    session = await connect(dsn)
+    session = await _wake(dsn)
     try:
         if (major := session.get_server_version().major) < _OLDEST_SERVER:
             raise MigrationError(f"PostgreSQL {_OLDEST_SERVER} or newer is needed, and this server is {major}")
@@ -41,6 +42,14 @@ async def migrate(dsn: str) -> None:
         await session.close(timeout=urls.CONNECT_TIMEOUT)
     if revision != HEAD:
         await _upgrade(session.host_url, urls.parse(dsn).schema)
+
+
+async def _wake(dsn: str) -> Session:
+    """A server that scales to zero can take longer over its first connection than one attempt allows."""
+    for _ in range(2):
+        with suppress(TimeoutError):
+            return await connect(dsn)
+    return await connect(dsn)
 
 
 async def _upgrade(dsn: str, schema: str | None) -> None:

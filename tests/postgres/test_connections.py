@@ -7,6 +7,7 @@ import asyncpg
 import pytest
 from sqlalchemy import func, select
 
+from storage.migrate import migrate
 from storage.pool import Pool, Query
 from storage.sessions import connect
 from tests.durability.relay import Relay
@@ -79,6 +80,17 @@ async def test_a_write_that_outlasts_the_gateways_own_timeout_gets_longer(databa
     on_insert(database, "events", "PERFORM pg_sleep(0.3)")
     with pgbouncer(database) as dsn:  # here a statement that is given up on cannot commit
         assert await submit(await open_store(dsn), "t") is None
+
+
+async def test_a_start_waits_for_a_server_that_is_waking(database):
+    with Relay(database) as relay:
+        relay.silence()
+        starting = asyncio.create_task(migrate(f"{relay.dsn}&connect_timeout=1"))
+        await eventually(lambda: relay.links)
+        await asyncio.sleep(0.1)
+        assert not starting.done()
+        relay.lead_to(database)
+        await starting
 
 
 async def test_a_proxy_that_only_hides_the_process_id_is_no_pooler(database, open_store):
