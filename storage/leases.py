@@ -65,7 +65,7 @@ class Lease:
         self._on_lost = on_lost
         self._on_orphans = on_orphans
         self._on_doubt = on_doubt  # one beat has failed, so other connections may be dead too
-        self._steady_since = -math.inf
+        self._grace_until = -math.inf
         self._wake = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -97,12 +97,11 @@ class Lease:
         while True:
             await wait_for(self._wake, _RETRY if failures else self._interval)
             try:
-                await self._beat()
+                await self._beat(after_outage=failures > 0)
                 failures = 0
             except Exception as error:
                 # A first failure may be only a stale connection.
                 failures += 1
-                self._steady_since = time.monotonic()
                 if failures == 1:
                     self._on_doubt()
                 if failures == 2:
@@ -110,7 +109,7 @@ class Lease:
                 if failures >= 2:
                     self._on_health(False)
 
-    async def _beat(self) -> None:
+    async def _beat(self, *, after_outage: bool = False) -> None:
         epoch = self.epoch
         ((held, alive, lapsed, steady),) = await self._connection.fetch(_BEAT, mine=epoch)
         self.alone = not alive
@@ -120,11 +119,13 @@ class Lease:
             ((self.epoch,),) = await self._connection.fetch(_REGISTER, length=timedelta(seconds=self._seconds))
         self.beats += 1
         self._on_health(True)
-        # After an outage or a stall, every lease may have lapsed. The others get time to come back.
+        # After an outage or a stall, every lease may have lapsed. The others get time to come back, and more of it
+        # after an outage, since they may still be waiting for a host that has gone silent.
         now = time.monotonic()
-        if not steady:
-            self._steady_since = now
-        if lapsed and now - self._steady_since > min(self._seconds / 2, 3):
+        if after_outage or not steady:
+            grace = self._seconds if after_outage else min(self._seconds / 2, 3)
+            self._grace_until = max(self._grace_until, now + grace)
+        if lapsed and now > self._grace_until:
             await self._connection.fetch(_CONDEMN, mine=self.epoch)
             await self._connection.fetch(_BURY)
             self._on_orphans()

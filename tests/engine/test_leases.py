@@ -41,3 +41,16 @@ async def test_a_busy_event_loop_keeps_its_lease_and_a_hung_one_loses_it(databas
         await asyncio.wait_for(lost.wait(), 30)
     finally:
         await lease.resign()
+
+
+async def test_after_an_outage_the_others_get_a_whole_lease_to_find_the_database(database):
+    sql(database, "INSERT INTO processes (lease, seen_at) VALUES ('1 s', now() - interval '1 min')")
+    lease = Lease(database, SECONDS, *[lambda *_: None] * 4)
+    try:
+        began = time.monotonic()
+        await lease._beat(after_outage=True)
+        await lease.start()
+        await eventually(lambda: len(sql(database, "SELECT FROM processes")) == 1)
+        assert time.monotonic() - began > SECONDS
+    finally:
+        await lease.resign()
