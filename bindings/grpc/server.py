@@ -10,6 +10,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from bindings.clients import dialect_for
 from bindings.descriptors import POOL, SERVICES
 from bindings.dialect import MethodDialect
 from bindings.dialects import dialects
@@ -108,12 +109,13 @@ class GrpcServer:
             for name in (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")
         )
 
-    def _method(self, dialect: MethodDialect, operation: Operation) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        handler, version = self._handler, dialect.version
+    def _method(self, usual: MethodDialect, operation: Operation) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        handler, version, max_depth = self._handler, usual.version, self._limits.max_depth
 
         async def unary(request: bytes, context: Context) -> bytes:
             try:
                 call = self._call(context, version)
+                dialect = dialect_for(call, usual, max_depth)
                 response = await handler.call(call, operation, partial(dialect.decode_request, operation, request))
                 body = await encoded(dialect.encode_response, operation, response)
             except Exception as error:
@@ -125,6 +127,7 @@ class GrpcServer:
         async def streaming(request: bytes, context: Context) -> None:
             try:
                 call = self._call(context, version)
+                dialect = dialect_for(call, usual, max_depth)
                 stream = await handler.stream(call, operation, partial(dialect.decode_request, operation, request))
                 try:
                     await context.send_initial_metadata(((FIRST_EVENT_ID, str(stream.first_seq)), *_activation(call)))

@@ -216,7 +216,10 @@ async def test_crewai_finds_the_card_at_the_base_url_with_its_scheme_first(wire,
 
 
 @pytest.mark.parametrize("content", [b"hello", b"aGk=", b"\xff\x00"])
-@pytest.mark.parametrize(("binding", "user_agent"), [("rest", "node"), ("rest", "python-httpx/0.28")])
+@pytest.mark.parametrize(
+    ("binding", "user_agent"),
+    [("rest", "node"), ("rest", "python-httpx/0.28"), ("grpc", "grpc-node-js/1.14.0"), ("grpc", "grpc-python")],
+)
 async def test_a_file_of_0_3_is_the_bytes_that_were_sent_both_ways(wire, gateway, stub, binding, user_agent, content):
     dialect = getattr(dialects(raw_file_bytes="node" in user_agent), binding)["0.3"]
     file = {"raw": base64.b64encode(content).decode()}
