@@ -34,7 +34,7 @@ def main() -> int:
     print(
         f"{len(jobs):,} tasks, seed {options.seed}. Faults:{_tally(Counter(each.kind for each in faults))}", flush=True
     )
-    with Cluster(options.lease) as cluster:
+    with Cluster(options.lease, standby="failover" in options.kinds) as cluster:
         began = time.monotonic()
         record = uvloop.run(cluster.drive(jobs, faults, options.clients))
         broken = violations(record) + [f"a gateway logged {line}" for line in cluster.tracebacks()]

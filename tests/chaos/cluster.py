@@ -17,10 +17,11 @@ from tests.chaos.checker import Record
 from tests.chaos.clients import TENANTS, TIMED, Client, Job
 from tests.durability.receiver import Receiver
 from tests.durability.wire import Wire, session
-from tests.harness import Gateway, Postgres, eventually
+from tests.harness import Gateway, Postgres, eventually, sql, wait_until
+from tests.postgres.standby import ReplicatedPostgres
 
 REPLICAS = 3
-FAULTS = ("kill", "pause", "postgres", "agent", "drain")
+FAULTS = ("kill", "pause", "postgres", "agent", "drain", "failover")
 
 
 class Fault(NamedTuple):
@@ -35,14 +36,20 @@ def schedule(rng: random.Random, count: int, kinds: Sequence[str] = FAULTS) -> l
 
 
 class Cluster:
-    def __init__(self, lease: float, *, durable: bool = True) -> None:
+    def __init__(self, lease: float, *, durable: bool = True, standby: bool = False) -> None:
         self._lease = lease
         self._durable = durable
+        self._standby = standby  # which a failover needs
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            self.postgres = stack.enter_context(Postgres(durable=self._durable))
+            if self._standby:
+                self._servers = stack.enter_context(ReplicatedPostgres(durable=self._durable))
+                self.postgres, database = self._servers.primary, self._servers.dsn
+            else:
+                self.postgres = stack.enter_context(Postgres(durable=self._durable))
+                database = self.postgres.database()
             self.agents = {tenant: stack.enter_context(ChaosAgent(directory)) for tenant in TENANTS}
             self._routes = {tenant: {"url": agent.url} for tenant, agent in self.agents.items()}
             for tenant, kind in product(TENANTS, TIMED):
@@ -52,7 +59,6 @@ class Cluster:
                 "lease": self._lease,
                 "webhooks": {"allow": ["127.0.0.1/32"]},
             }
-            database = self.postgres.database()
             self.gateways = [Gateway(config, database) for _ in range(REPLICAS)]
             for gateway in self.gateways:
                 stack.callback(gateway.close)
@@ -134,6 +140,15 @@ class Cluster:
 
     def _postgres(self, target: int) -> None:
         self.postgres.restart(crash=target % 3 > 0)
+
+    def _failover(self, target: int) -> None:
+        self._servers.fail_over()
+        self.postgres = self._servers.primary
+        # The old primary's address stays silent until every replica has found the new one.
+        back = "SELECT FROM processes WHERE seen_at > $1"
+        [[promoted]] = sql(self.postgres.dsn(), "SELECT now()")
+        wait_until(lambda: len(sql(self._servers.dsn_on_primary, back, promoted)) >= REPLICAS, timeout=15)
+        self._servers.add_standby()
 
     def _agent(self, target: int) -> None:
         agent = self.agents[TENANTS[target % len(TENANTS)]]

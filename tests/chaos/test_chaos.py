@@ -30,7 +30,8 @@ def test_a_rolling_restart_of_every_replica_under_load_fails_no_task(rolled):
 
 
 async def test_no_promise_is_broken_by_one_crash_of_each_kind(cluster):
-    rng, crashes = random.Random(1), [kind for kind in FAULTS if kind != "drain"]
+    """A failover takes too long for this run. `tests/postgres/test_outages.py` has one."""
+    rng, crashes = random.Random(1), [kind for kind in FAULTS if kind not in ("drain", "failover")]
     record = await cluster.drive(plan(rng, 300, "chaos", longest=2), schedule(rng, len(crashes), crashes), clients=48)
     assert violations(record) == []
     assert cluster.tracebacks() == []
