@@ -16,7 +16,7 @@ from bindings.dialect import MethodDialect
 from bindings.dialects import dialects
 from bindings.errors import presentable
 from bindings.grpc.accepting import Acceptors
-from bindings.grpc.coding import encoded, encoded_events
+from bindings.grpc.coding import decoded, encoded, encoded_events
 from bindings.grpc.status import encode_status
 from bindings.limits import METADATA_LIMITS, WireLimits
 from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
@@ -116,7 +116,8 @@ class GrpcServer:
             try:
                 call = self._call(context, version)
                 dialect = dialect_for(call, usual, max_depth)
-                response = await handler.call(call, operation, partial(dialect.decode_request, operation, request))
+                decode = partial(dialect.decode_request, operation)
+                response = await handler.call(call, operation, partial(decoded, decode, request))
                 body = await encoded(dialect.encode_response, operation, response)
             except Exception as error:
                 await _abort(context, error, version)
@@ -128,7 +129,8 @@ class GrpcServer:
             try:
                 call = self._call(context, version)
                 dialect = dialect_for(call, usual, max_depth)
-                stream = await handler.stream(call, operation, partial(dialect.decode_request, operation, request))
+                decode = partial(dialect.decode_request, operation)
+                stream = await handler.stream(call, operation, partial(decoded, decode, request))
                 try:
                     await context.send_initial_metadata(((FIRST_EVENT_ID, str(stream.first_seq)), *_activation(call)))
                     await self._write(stream, dialect, context)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from typing import cast
 
 import msgspec
 from msgspec import Raw, Struct
@@ -15,6 +15,7 @@ from bindings.http.calls import call_from, check_version, read_json
 from bindings.http.replies import JSON_TYPE, activation_headers, error_headers, reply
 from bindings.http.streams import EventWriter
 from bindings.limits import WireLimits
+from bindings.offload import decoder_for
 from bindings.payments import terms_of
 from bindings.v03 import conventions as v03
 from gateway.ports.calls import Handler
@@ -27,13 +28,16 @@ _MAX_ID_BYTES = 1024  # it is echoed in every event
 
 
 class _Request(Struct):
-    jsonrpc: Any = None
+    """All raw, since building a stranger's millions of lists would hold the loop for seconds."""
+
+    jsonrpc: Raw = ABSENT
     id: Raw = ABSENT
-    method: Any = None
+    method: Raw = ABSENT
     params: Raw = ABSENT
 
 
 _decode = msgspec.json.Decoder(_Request).decode
+_decode_text = msgspec.json.Decoder(str).decode
 
 
 class JsonRpcServer:
@@ -49,14 +53,16 @@ class JsonRpcServer:
         try:
             request = _parse(await read_json(call, receive, self._limits))
             request_id = _checked_id(request)
-            _check_envelope(request)
+            name = _checked_method(request)
             check_version(call, scope)
-            if (method := self._methods.get(request.method)) is None:
-                raise A2AError(Reason.METHOD_NOT_FOUND, f"There is no method {request.method!r}")
+            if (method := self._methods.get(name)) is None:
+                raise A2AError(Reason.METHOD_NOT_FOUND, f"There is no method {name!r}")
             dialect, operation = method
             dialect = dialect_for(call, dialect, self._limits.max_depth)
             call.version = dialect.version
-            decode = partial(dialect.decode_request, operation, request.params)
+            decode = decoder_for(
+                cast("bytes", request.params), partial(dialect.decode_request, operation, request.params)
+            )
             before = b'{"jsonrpc":"2.0","id":%b,"result":' % request_id
             del request
             if operation.streaming:
@@ -95,11 +101,19 @@ def _checked_id(request: _Request) -> bytes:
     return written
 
 
-def _check_envelope(request: _Request) -> None:
-    if request.jsonrpc != "2.0":
-        raise A2AError(Reason.INVALID_REQUEST, 'jsonrpc must be "2.0"', field="jsonrpc")
-    if not isinstance(request.method, str):
+def _checked_method(request: _Request) -> str:
+    if _text(request.jsonrpc) != "2.0":
+        raise A2AError(Reason.INVALID_REQUEST, 'jsonrpc must be "2.0", the version of JSON-RPC', field="jsonrpc")
+    if (name := _text(request.method)) is None:
         raise A2AError(Reason.INVALID_REQUEST, "method is required, as a string", field="method")
+    return name
+
+
+def _text(value: Raw) -> str | None:
+    try:
+        return _decode_text(value)
+    except msgspec.DecodeError:
+        return None
 
 
 def _error_body(request_id: bytes, version: str, error: A2AError) -> bytes:

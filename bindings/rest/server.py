@@ -1,6 +1,8 @@
 """Serving HTTP+JSON. The route picks the protocol version."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from msgspec.json import encode
 from starlette.types import Receive, Scope, Send
@@ -11,6 +13,7 @@ from bindings.http.calls import A2A_JSON, call_from, check_version, read_json
 from bindings.http.replies import JSON_TYPE, activation_headers, error_headers, reply, status_json
 from bindings.http.streams import EventWriter
 from bindings.limits import WireLimits
+from bindings.offload import decoder_for
 from bindings.rest.routes import Endpoint
 from bindings.v03 import conventions as v03
 from gateway.ports.calls import Handler
@@ -31,13 +34,16 @@ class RestServer:
         content_type = A2A_JSON.encode() if A2A_JSON in call.headers.get("accept", "") else JSON_TYPE
         try:
             check_version(call, scope)
-            decode = partial(
+            body = await read_json(call, receive, self._limits)
+            decode: Callable[[], Any] = partial(
                 dialect.decode_rest,
                 operation,
                 dict(zip(names, values, strict=True)),
                 scope["query_string"].decode("latin-1"),
-                await read_json(call, receive, self._limits),
+                body,
             )
+            decode = decoder_for(body, decode)
+            del body
             if operation.streaming:
                 stream = await self._handler.stream(call, operation, decode)
                 del decode  # it holds the request's body, which a long stream must not

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from msgspec import Struct
@@ -173,7 +174,8 @@ class RequestHandler:
                 self._callers.take_request(caller.id, caller.limits)
         else:
             policy.check_stranger(call)
-        request = decode()
+        if isinstance(request := decode(), CoroutineType):
+            request = await request
         tenant_policy = policy.route(call, request.tenant, caller)
         tenant = context.tenant = tenant_policy.tenant.name
         caller = policy.authorize(tenant_policy, caller)

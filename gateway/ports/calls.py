@@ -41,7 +41,8 @@ class Admitted(Struct):
 class Handler(Protocol):
     """The one path that every binding enters. Its methods raise nothing but `A2AError`.
 
-    `decode` parses the request. It is called after authentication, so a stranger's body costs nothing.
+    `decode` parses the request. It is called after authentication, so a stranger's body costs nothing. It may return
+    a coroutine, which is awaited: a large request is parsed off the event loop.
     """
 
     async def call(self, call: Call, operation: Operation, decode: Callable[[], Any]) -> Any:

@@ -22,7 +22,8 @@ pytestmark = pytest.mark.fuzz
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "500"))
 NAMES = sorted(
     {name for shape in loose.Loose.__subclasses__() for name in shape.__struct_encode_fields__}
-    | {"security", "additionalInterfaces", "preferredTransport"}
+    - {loose.GATHERED}  # which no peer can know
+    | {"security", "additionalInterfaces", "preferredTransport", model.EXTRA}
 )
 ODD = [
     None,

@@ -81,7 +81,8 @@ class Stage:
         return f"http://127.0.0.1:{self.port}"
 
     async def call(self, call: Call, operation: Operation, decode: Callable[[], Any]) -> Any:
-        self.seen.append((call, operation, decode()))
+        request = decode()
+        self.seen.append((call, operation, await request if asyncio.iscoroutine(request) else request))
         if self.error:
             raise self.error
         call.activated = self.activate
