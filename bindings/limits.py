@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from gateway.protocol.model import SendMessageRequest
+
 MAX_HEADER_BYTES = 64 << 10  # all of a request's HTTP headers, or of its gRPC metadata
 # Between the first and the second, gRPC refuses calls at random.
 METADATA_LIMITS = (("grpc.max_metadata_size", MAX_HEADER_BYTES), ("grpc.absolute_max_metadata_size", MAX_HEADER_BYTES))
@@ -22,3 +24,26 @@ class WireLimits(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 raise ValueError(f"{name} must be above zero")
         if max(self.max_request_bytes, self.max_reply_bytes) >= 1 << 31:
             raise ValueError("sizes must be under 2 GiB, the most that gRPC can carry")
+
+    def reply_limit(self, request: object) -> int:
+        """The most that an agent may send at once in answer to this request."""
+        return self.max_reply_bytes
+
+    @property
+    def largest_reply(self) -> int:
+        return self.max_reply_bytes
+
+
+class AgentLimits(WireLimits, frozen=True, kw_only=True):
+    """A reply about a task that exists may hold all of it, however many replies it took to build."""
+
+    max_task_bytes: int
+
+    def reply_limit(self, request: object) -> int:
+        starts_a_task = isinstance(request, SendMessageRequest) and not request.message.task_id
+        return self.max_reply_bytes if starts_a_task else self.largest_reply
+
+    @property
+    def largest_reply(self) -> int:
+        # An agent's spelling of a task may be longer than ours.
+        return min(max(self.max_reply_bytes, self.max_task_bytes * 5 // 4), (1 << 31) - 1)

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from typing import IO, Any, TypeVar
 
 import cloudpickle
@@ -92,6 +93,11 @@ def values_in(json: bytes, enough: int) -> int:
 def is_slow_json(json: bytes) -> bool:
     """Whether reading it into the model, or rewriting it for another version, could hold the loop for too long."""
     return len(json) > _QUICK_JSON_VALUES and values_in(bytes(json), _QUICK_JSON_VALUES) > _QUICK_JSON_VALUES
+
+
+def decoder_for(json: bytes, decode: Callable[[], Any]) -> Callable[[], Any]:
+    """`decode`, or what runs it off the loop if that JSON is slow to read."""
+    return partial(SHORT_JOBS.run, decode) if is_slow_json(json) else decode
 
 
 def _start_child() -> subprocess.Popen[bytes]:

@@ -38,11 +38,12 @@ async def retry_while_unavailable(read: Callable[[], Awaitable[T]]) -> T:
         await backoff.sleep()
 
 
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    """Wait until the event is set or the time is up, and leave it clear."""
-    timer = asyncio.get_running_loop().call_later(seconds, event.set)
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Wait until the event is set or the time is up, and leave it clear. True if it was set."""
     try:
-        await event.wait()
+        async with asyncio.timeout(seconds):
+            return await event.wait()
+    except TimeoutError:
+        return False
     finally:
-        timer.cancel()
-    event.clear()
+        event.clear()

@@ -12,7 +12,7 @@ from storage.states import NUMBERS
 
 Rows = dict[str, list[tuple[Any, ...]]]
 
-_NO_SNAPSHOT = (None, None, None, None)
+_NO_SNAPSHOT = (None, None, None, None, None)
 
 
 def rows_of(writes: Sequence[Write]) -> Rows:
@@ -36,6 +36,8 @@ def rows_of(writes: Sequence[Write]) -> Rows:
             known_as = task.agent_ref.task_id or None
             head = tenant, task_id, write.caller, write.context_id, NUMBERS[task.state], task.updated_at, known_as
             rows["tasks"].append((*head, encode(task.agent_ref), *(task.snapshot or _NO_SNAPSHOT)))
+        if write.archive:
+            rows["archives"].append((tenant, task_id, *write.archive))
         if context := write.context:
             first_task_id = task_id if context.agent_context_id is None else None
             contexts[tenant, write.caller, write.context_id] = (*context, first_task_id)
@@ -69,5 +71,14 @@ def _add_run(rows: Rows, write: Write) -> None:
             if turn.key:
                 rows["keys"].append((key.tenant, write.caller, turn.key, turn.digest, key.task_id, turn.id))
         owner = write.caller, write.context_id, None if action is RunAction.RELEASE else write.epoch, fingerprint
-        row = (*key, *owner, *recorded, progress.stage, progress.acknowledged, progress.canceling)
+        row = (
+            *key,
+            *owner,
+            *recorded,
+            progress.stage,
+            progress.acknowledged,
+            progress.canceling,
+            progress.owed,
+            progress.busy_since,
+        )
         rows["begins" if action is RunAction.BEGIN else "progress"].append(row)

@@ -21,6 +21,7 @@ from sqlalchemy import (
     Boolean,
     ColumnElement,
     Delete,
+    Double,
     Integer,
     LargeBinary,
     Select,
@@ -71,6 +72,8 @@ _RUN: _Columns = {
     "stage": _SMALL,
     "opened": _FLAG,
     "canceling": _FLAG,
+    "owed": _SMALL,
+    "busy_since": Double(),
 }
 _COLUMNS: dict[str, _Columns] = {
     "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
@@ -78,7 +81,7 @@ _COLUMNS: dict[str, _Columns] = {
     "claims": {**_TASK, "caller": _TEXT, "context_id": _TEXT},
     "progress": _RUN,
     "ends": _TASK,
-    "events": {**_TASK, "seq": _INT, "kind": _SMALL, "payload": _BYTES},
+    "events": {**_TASK, "seq": _INT, "kind": _SMALL, "payload": _BYTES, "revision": _BYTES},
     "tasks": {
         "tenant": _TEXT,
         "id": _TEXT,
@@ -92,7 +95,9 @@ _COLUMNS: dict[str, _Columns] = {
         "snapshot_covers": _BIG,
         "snapshot": _BYTES,
         "artifacts": _BYTES,
+        "archived": _INT,
     },
+    "archives": {**_TASK, "position": _INT, "messages": _BYTES},
     "counts": {**_OWNER, "total": _BIG},
     "contexts": {
         **_OWNER,
@@ -114,7 +119,7 @@ _GROUPS = (
     frozenset({"events", "owed"}),
     frozenset({"tasks", "counts", "contexts"}),
     frozenset({"progress", "ends"}),
-    frozenset({"keys", "claims", "answers", "freed", "push"}),
+    frozenset({"keys", "claims", "answers", "freed", "push", "archives"}),
 )
 _QUICK_TASK = frozenset({"events", "tasks", "counts", "contexts", "ends"})  # common enough to have its own
 
@@ -141,9 +146,6 @@ _ADVANCE = (
     .values(batch=_BATCH, seen_at=func.now())
     .returning(processes.c.epoch)
 )
-
-BAR = Query(_ADVANCE.where(processes.c.batch == bindparam("seen")))
-"""Skip to a batch number, so that no earlier one can commit. No row comes back if one has since `seen`."""
 
 
 def statement(rows: Rows) -> tuple[Query, dict[str, Any]]:
@@ -211,7 +213,8 @@ class _Builder:
 
     def _add_progress(self, new: Any) -> None:
         row = _insert(runs, new, self._key_is_ours(new))
-        changes = {name: row.excluded[name] for name in ("epoch", "fingerprint", "stage", "opened", "canceling")}
+        progress = ("stage", "opened", "canceling", "owed", "busy_since")
+        changes = {name: row.excluded[name] for name in ("epoch", "fingerprint", *progress)}
         kept = {name: func.coalesce(row.excluded[name], runs.c[name]) for name in ("turn_id", "turn")}
         ours = runs.c.epoch == _EPOCH
         changed = row.on_conflict_do_update(constraint=runs.primary_key, set_={**changes, **kept}, where=ours)
@@ -226,9 +229,12 @@ class _Builder:
     def _add_tasks(self, new: Any) -> None:
         row, stored = _insert(schema.tasks, new), schema.tasks.c
         changes = {name: row.excluded[name] for name in ("state", "updated_at", "agent_task_id", "link")}
-        snapshot = ("snapshot_seq", "snapshot_covers", "snapshot", "artifacts")
+        snapshot = ("snapshot_seq", "snapshot_covers", "snapshot", "artifacts", "archived")
         kept = {name: func.coalesce(row.excluded[name], stored[name]) for name in snapshot}
         self._add(row.on_conflict_do_update(constraint=schema.tasks.primary_key, set_={**changes, **kept}))
+
+    def _add_archives(self, new: Any) -> None:
+        self._add(_insert(schema.archives, new))
 
     def _add_counts(self, new: Any) -> None:
         row = _insert(task_counts, new, shard=_EPOCH % _SHARDS)

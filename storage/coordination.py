@@ -1,8 +1,10 @@
 """The queries by which processes find each other's work: contexts, runs, idempotency keys and posted commands."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 
 import msgspec
+from asyncpg import Record
 from sqlalchemy import (
     ARRAY,
     BigInteger,
@@ -18,6 +20,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
+    text,
     true,
     update,
 )
@@ -30,16 +33,19 @@ from gateway.protocol.records import Context, Key, Progress
 from storage.batch_statement import ANSWER_LIFETIME
 from storage.hints import Hints
 from storage.leases import Lease
+from storage.lookups import lacks, lookup
 from storage.pool import Pool, Query
-from storage.schema import commands, contexts, idempotency_keys, processes, runs, tasks
+from storage.schema import TIME, WAITING, commands, contexts, idempotency_keys, processes, runs, tasks
 
 _SWEEP_ROWS = 2000
+_OVERDUE_TASKS = 200  # of one tenant at a time
 _decode_turn = msgspec.json.Decoder(Turn).decode
 _decode_command = msgspec.json.Decoder(Command).decode
 _decode_answer = msgspec.json.Decoder(Answer).decode
 
 _TENANT, _CALLER = bindparam("in_tenant", type_=Text), bindparam("of_caller", type_=Text)
 _TASK, _ID = bindparam("of_task", type_=Text), bindparam("with_id", type_=Text)
+_TENANTS = bindparam("tenants", type_=ARRAY(Text))
 _EPOCH = bindparam("mine", type_=BigInteger)
 
 _THE_RUN = and_(runs.c.tenant == _TENANT, runs.c.task_id == _TASK)
@@ -51,7 +57,7 @@ _WAITING = commands.c.taken_by.is_(None) & commands.c.answer.is_(None)
 
 _CONTEXT_COLUMNS = contexts.c.agent_context_id, contexts.c.replica, contexts.c.minted
 _THE_CONTEXT = and_(contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID)
-_CONTEXT = Query(select(*_CONTEXT_COLUMNS).where(_THE_CONTEXT))
+_CONTEXT = Query(select(*_CONTEXT_COLUMNS, contexts.c.first_task_id).where(_THE_CONTEXT))
 _leader = select(contexts.c.first_task_id).where(_THE_CONTEXT).correlate(None).scalar_subquery()
 _leader_runs = exists().where(runs.c.tenant == _TENANT, runs.c.task_id == _leader)
 # The lead passes only from the very task that this statement saw to be gone: a newer leader's run may be invisible.
@@ -67,12 +73,25 @@ _LEAD = Query(
     .returning(*_CONTEXT_COLUMNS)
 )
 
-_PROGRESS = Query(select(runs.c.turn, runs.c.stage, runs.c.opened, runs.c.canceling).where(_THE_RUN))
+_PROGRESS = Query(select(*runs.c["turn", "stage", "opened", "canceling", "owed", "busy_since"]).where(_THE_RUN))
 _ORPHANS = Query(
     select(runs.c.tenant, runs.c.task_id, runs.c.caller, runs.c.context_id)
-    .where(runs.c.epoch.is_(None), runs.c.tenant == any_(bindparam("tenants", type_=ARRAY(Text))))
+    .where(runs.c.epoch.is_(None), runs.c.tenant == any_(_TENANTS))
     .limit(5000)
 )
+_due = func.unnest(_TENANTS, bindparam("times", type_=ARRAY(TIME))).table_valued("tenant", "time").render_derived("due")
+_overdue = (
+    select(*tasks.c["tenant", "id", "caller", "context_id"])
+    .where(tasks.c.tenant == _due.c.tenant, text(WAITING), tasks.c.updated_at < _due.c.time)
+    .where(lacks(runs, runs.c.tenant == tasks.c.tenant, runs.c.task_id == tasks.c.id))
+    .order_by(tasks.c.updated_at)
+    .limit(_OVERDUE_TASKS)
+    .lateral("overdue")
+)
+_OVERDUE = Query(select(_overdue).select_from(_due.join(_overdue, true())))
+_asked = func.unnest(_TENANTS, bindparam("ids", type_=ARRAY(Text))).table_valued("tenant", "id").render_derived("asked")
+_stage = lookup(runs.c.stage, runs, runs.c.tenant == _asked.c.tenant, runs.c.task_id == _asked.c.id)
+_UNANSWERED = Query(select(_asked).where(_stage < Stage.DELIVERED.value))
 _IN_FLIGHT = Query(select(runs.c.task_id).where(runs.c.tenant == _TENANT, runs.c.fingerprint == bindparam("digest")))
 
 _KEY_RECORD = Query(select(*idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
@@ -115,6 +134,10 @@ def _sweep(table: Table) -> Query:
 _SWEEPS = _sweep(idempotency_keys), _sweep(commands)
 
 
+def _to_adopt(rows: list[Record]) -> list[tuple[Key, str, str]]:
+    return [(Key(tenant, task_id), caller, context_id) for tenant, task_id, caller, context_id in rows]
+
+
 class Coordination:
     pool: Pool
     _hints: Hints
@@ -122,22 +145,28 @@ class Coordination:
 
     async def context(self, tenant: str, caller: str, context_id: str) -> Context | None:
         row = await self.pool.fetchrow(_CONTEXT, in_tenant=tenant, of_caller=caller, with_id=context_id)
-        return Context(*row) if row else None
+        return Context(*row[:3]) if row else None
 
-    async def lead_context(self, key: Key, caller: str, context_id: str) -> Context | None:
-        if row := await self.pool.fetchrow(
-            _LEAD, in_tenant=key.tenant, of_task=key.task_id, of_caller=caller, with_id=context_id
-        ):
-            return Context(*row)
-        context = await self.context(key.tenant, caller, context_id)
-        return context if context and context.agent_context_id is not None else None
+    async def lead_context(self, key: Key, caller: str, context_id: str) -> Context | Key:
+        place = {"in_tenant": key.tenant, "of_caller": caller, "with_id": context_id}
+        while not (row := await self.pool.fetchrow(_LEAD, **place, of_task=key.task_id)):
+            if row := await self.pool.fetchrow(_CONTEXT, **place):
+                return Key(key.tenant, row[3]) if row[0] is None else Context(*row[:3])
+        return Context(*row)
+
+    async def unanswered(self, keys: Sequence[Key]) -> list[Key]:
+        tenants, ids = zip(*keys, strict=True)
+        return [Key(*row) for row in await self.pool.fetch(_UNANSWERED, tenants=tenants, ids=ids)]
 
     async def progress(self, key: Key) -> Progress:
         row = await self.pool.fetchrow(_PROGRESS, in_tenant=key.tenant, of_task=key.task_id)
-        return Progress(row[0] and _decode_turn(row[0]), Stage(row[1]), row[2], row[3]) if row else Progress()
+        return Progress(row[0] and _decode_turn(row[0]), Stage(row[1]), *row[2:]) if row else Progress()
 
     async def orphans(self, tenants: Sequence[str]) -> list[tuple[Key, str, str]]:
-        return [(Key(row[0], row[1]), row[2], row[3]) for row in await self.pool.fetch(_ORPHANS, tenants=tenants)]
+        return _to_adopt(await self.pool.fetch(_ORPHANS, tenants=tenants))
+
+    async def overdue(self, waiting_since: Mapping[str, datetime]) -> list[tuple[Key, str, str]]:
+        return _to_adopt(await self.pool.fetch(_OVERDUE, tenants=[*waiting_since], times=[*waiting_since.values()]))
 
     async def in_flight(self, tenant: str, digest: bytes) -> str | None:
         row = await self.pool.fetchrow(_IN_FLIGHT, in_tenant=tenant, digest=digest)

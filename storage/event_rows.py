@@ -10,19 +10,21 @@ _ROW_BYTES = 1 << 16  # a reader who wants one event gets its whole row
 
 
 def pack(key: Key, events: list[Event], rows: list[tuple[Any, ...]]) -> None:
-    """Add each row's key, `seq`, `kind` and `payload`."""
+    """Add each row's key, `seq`, `kind`, `payload` and `revision`."""
     last, size = events[0], 0
     row: list[bytes] = []
     for event in events:
-        if event.kind != last.kind or size > _ROW_BYTES:
-            rows.append((*key, last.seq, last.kind, _SEPARATOR.join(row)))
+        if row and (event.kind != last.kind or last.revision or size > _ROW_BYTES):
+            rows.append((*key, last.seq, last.kind, _SEPARATOR.join(row), last.revision))
             size, row = 0, []
         row.append(event.json)
         size += len(event.json)
         last = event
-    rows.append((*key, last.seq, last.kind, _SEPARATOR.join(row)))
+    rows.append((*key, last.seq, last.kind, _SEPARATOR.join(row), last.revision))
 
 
-def unpacked(seq: int, kind: int, payload: bytes) -> list[Event]:
+def unpacked(seq: int, kind: int, payload: bytes, revision: bytes | None) -> list[Event]:
     bodies = payload.split(_SEPARATOR)
-    return [Event(number, kind, body) for number, body in enumerate(bodies, seq + 1 - len(bodies))]
+    events = [Event(number, kind, body) for number, body in enumerate(bodies, seq + 1 - len(bodies))]
+    events[-1].revision = revision
+    return events

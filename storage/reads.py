@@ -21,14 +21,14 @@ from sqlalchemy import (
     tuple_,
 )
 
-from gateway.ports.store import Head, Selection
+from gateway.ports.store import Head, Holder, Selection
 from gateway.protocol.events import Event, Kind
 from gateway.protocol.model import TaskState
 from gateway.protocol.records import Key, Snapshot, StoredTask
 from storage.event_rows import unpacked
 from storage.lookups import lacks
 from storage.pool import Pool, Query
-from storage.schema import TIME, events, task_counts, tasks
+from storage.schema import TIME, archives, events, task_counts, tasks
 from storage.states import NUMBERS, STATES
 
 COUNT_CAP = 10_000
@@ -41,6 +41,7 @@ _CALLER = tasks.c.caller == bindparam("caller")
 _ID = tasks.c.id == bindparam("id")
 _TENANTS = bindparam("tenants", type_=ARRAY(Text))
 _IDS = bindparam("ids", type_=ARRAY(Text))
+_EVENT_COLUMNS = events.c["seq", "kind", "payload", "revision"]
 
 LAST_SEQ = (
     select(func.max(events.c.seq))
@@ -61,14 +62,20 @@ def _tail(task: Any, artifacts: bool) -> list[Any]:
 
 def _whole(task: Any, artifacts: bool) -> list[Any]:
     """What `_stored` needs: the snapshot and the events after it, all as of one instant."""
-    tail = select(func.row(events.c.seq, events.c.kind, events.c.payload)).where(*_tail(task, artifacts))
-    snapshot = task.snapshot_seq, task.snapshot_covers, task.snapshot, task.artifacts if artifacts else null()
+    tail = select(func.row(*_EVENT_COLUMNS)).where(*_tail(task, artifacts))
+    snapshot = (
+        task.snapshot_seq,
+        task.snapshot_covers,
+        task.snapshot,
+        task.artifacts if artifacts else null(),
+        task.archived,
+    )
     return [task.id, task.updated_at, task.link, *snapshot, func.array(tail.order_by(events.c.seq).scalar_subquery())]
 
 
 def _stored(row: Record) -> StoredTask:
-    task_id, updated_at, link, seq, covers, snapshot, artifacts, tail, *_ = row
-    found = Snapshot(seq, covers, snapshot, artifacts) if snapshot else None
+    task_id, updated_at, link, seq, covers, snapshot, artifacts, archived, tail, *_ = row
+    found = Snapshot(seq, covers, snapshot, artifacts, archived or 0) if snapshot else None
     return StoredTask(task_id, updated_at, link, found, [event for row in tail for event in unpacked(*row)])
 
 
@@ -82,10 +89,10 @@ def _events_after() -> Select[Any]:
     wanted = func.unnest(*arrays).table_valued("tenant", "task_id", "seq").render_derived("wanted")
     size = func.octet_length(events.c.payload)
     before = (func.sum(size).over(order_by=events.c.seq) - size).label("before")
-    page = select(events.c.seq, events.c.kind, events.c.payload, before).order_by(events.c.seq).limit(_PAGE_ROWS)
+    page = select(*_EVENT_COLUMNS, before).order_by(events.c.seq).limit(_PAGE_ROWS)
     page = page.where(events.c.tenant == wanted.c.tenant, events.c.task_id == wanted.c.task_id)
     found = page.where(events.c.seq > wanted.c.seq).lateral("page")
-    columns = wanted.c.tenant, wanted.c.task_id, found.c.seq, found.c.kind, found.c.payload
+    columns = wanted.c.tenant, wanted.c.task_id, found.c.seq, found.c.kind, found.c.payload, found.c.revision
     return select(*columns).select_from(wanted.join(found, true())).where(found.c.before < _PAGE_BYTES)
 
 
@@ -97,6 +104,17 @@ _MISSING = Query(_missing())
 _TO_AGENT = Query(select(tasks.c.id, tasks.c.agent_task_id).where(_TENANT, _CALLER, tasks.c.id == any_(_IDS)))
 _FROM_AGENT = Query(
     select(tasks.c.agent_task_id, tasks.c.id).where(_TENANT, _CALLER, tasks.c.agent_task_id == any_(_IDS))
+)
+_HOLDERS = Query(
+    select(tasks.c.caller, tasks.c.context_id, tasks.c.link)
+    .where(_TENANT, tasks.c.agent_task_id == bindparam("id"))
+    .limit(bindparam("limit", type_=Integer))
+)
+_ARCHIVES = Query(
+    select(archives.c.messages)
+    .where(archives.c.tenant == bindparam("tenant"), archives.c.task_id == bindparam("id"))
+    .where(archives.c.position > bindparam("after"), archives.c.position <= bindparam("end"))
+    .order_by(archives.c.position)
 )
 _TOTAL = Query(
     select(func.coalesce(func.sum(task_counts.c.total), 0)).where(
@@ -181,6 +199,10 @@ class TaskReads:
         rows = await self.pool.fetch(query, **params, at=at, before_id=before_id, limit=limit)
         return [_stored(row) for row in rows], bool(rows and rows[-1]["following"])
 
+    async def archives(self, key: Key, after: int, end: int) -> list[bytes]:
+        rows = await self.pool.fetch(_ARCHIVES, tenant=key.tenant, id=key.task_id, after=after, end=end)
+        return [row[0] for row in rows]
+
     async def count(self, selection: Selection) -> int:
         shape, params = _shape(selection)
         rows = await self.pool.fetch(_count(*shape) if any(shape) else _TOTAL, **params)
@@ -205,3 +227,6 @@ class TaskReads:
 
     async def from_agent_ids(self, tenant: str, caller: str, agent_ids: Sequence[str]) -> dict[str, str]:
         return dict(map(tuple, await self.pool.fetch(_FROM_AGENT, tenant=tenant, caller=caller, ids=agent_ids)))
+
+    async def holders(self, tenant: str, agent_task_id: str, limit: int) -> list[Holder]:
+        return [Holder(*row) for row in await self.pool.fetch(_HOLDERS, tenant=tenant, id=agent_task_id, limit=limit)]

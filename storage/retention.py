@@ -42,6 +42,7 @@ from storage.push import FINISHED
 from storage.reads import LAST_SEQ
 from storage.schema import (
     TIME,
+    archives,
     commands,
     contexts,
     events,
@@ -113,7 +114,7 @@ def _delete_tasks(*conditions: ColumnElement[bool]) -> Query:
         task_counts.primary_key, set_={"total": task_counts.c.total + counted.excluded.total}
     )
     last = select(total, batch.c.updated_at, batch.c.id).order_by(batch.c.updated_at.desc(), batch.c.id.desc())
-    deletions = [delete_from(table).cte(f"from_{table.name}") for table in (events, push_configs, outbox)]
+    deletions = [delete_from(table).cte(f"from_{table.name}") for table in (events, archives, push_configs, outbox)]
     return Query(last.limit(1).add_cte(*deletions, counted.cte("counted")))
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     DateTime,
+    Double,
     Identity,
     Index,
     Integer,
@@ -25,6 +26,7 @@ metadata = MetaData()
 # Ids are only compared for equality and byte order, which "C" does fastest and the same on every system.
 ID = Text(collation="C")
 TIME = DateTime(timezone=True)
+WAITING = "state IN (6, 8)"  # for input or for authorization
 
 
 def _key(*names: str) -> list[Column[Any]]:
@@ -54,6 +56,8 @@ runs = Table(
     Column("stage", SmallInteger, nullable=False),
     Column("opened", Boolean, nullable=False, server_default="false"),
     Column("canceling", Boolean, nullable=False, server_default="false"),
+    Column("owed", SmallInteger, nullable=False, server_default="0"),  # turns that the agent has yet to end
+    Column("busy_since", Double, nullable=False, server_default="0"),  # Unix time; 0 without a run timeout
     Index("runs_in_flight", "tenant", "fingerprint", unique=True, postgresql_where=text("fingerprint IS NOT NULL")),
     Index("runs_orphaned", "tenant", postgresql_where=text("epoch IS NULL")),
 )
@@ -73,6 +77,7 @@ tasks = Table(
     Column("snapshot_covers", BigInteger),  # bytes of the events up to `snapshot_seq`
     Column("snapshot", LargeBinary),  # without the artifacts, which a listing seldom wants
     Column("artifacts", LargeBinary),
+    Column("archived", Integer),  # messages of the history that the snapshot leaves to `archives`
     # While the table is small, any index that starts with the tenant looks as good to the planner as the right one,
     # and the plan is kept as the table grows. Each predicate keeps an index to the queries that it is meant for.
     Index("tasks_by_caller", "tenant", "caller", "updated_at", "id", postgresql_where=text("state > 0")),
@@ -87,6 +92,16 @@ tasks = Table(
         postgresql_where=text("context_id <> ''"),
     ),
     Index("tasks_by_agent_id", "tenant", "agent_task_id", postgresql_where=text("agent_task_id IS NOT NULL")),
+    Index("tasks_waiting", "tenant", "updated_at", postgresql_where=text(WAITING)),
+)
+
+# The early messages of a long history, a stretch to a row; append-only.
+archives = Table(
+    "archives",
+    metadata,
+    *_key("tenant", "task_id"),
+    Column("position", Integer, primary_key=True, autoincrement=False),  # how many messages there are up to its last
+    Column("messages", LargeBinary, nullable=False),
 )
 
 # A caller's total is the sum of its shards. Processes add to different shards so as not to wait for each other.
@@ -106,6 +121,7 @@ events = Table(
     Column("seq", Integer, primary_key=True, autoincrement=False),
     Column("kind", SmallInteger, nullable=False),
     Column("payload", LargeBinary, nullable=False),
+    Column("revision", LargeBinary),  # of the row's last event
 )
 
 contexts = Table(

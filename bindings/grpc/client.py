@@ -1,9 +1,9 @@
 """Calling an agent over gRPC."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -18,6 +18,8 @@ from bindings.transport import CONNECT_TIMEOUT, LINGER, Answer
 from gateway.protocol.errors import OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.model import StreamResponse
 from gateway.protocol.operations import Operation
+
+T = TypeVar("T")
 
 _READY = grpc.ChannelConnectivity.READY
 _READ_AHEAD_BYTES = 256 << 10
@@ -37,7 +39,7 @@ _CUT_TEXTS = ("RST_STREAM", "Stream removed")  # the library's words for a cut t
 
 def open_channel(address: str, credentials: grpc.ChannelCredentials | None, limits: WireLimits) -> grpc.aio.Channel:
     options = (
-        ("grpc.max_receive_message_length", limits.max_reply_bytes),
+        ("grpc.max_receive_message_length", limits.largest_reply),
         # An agent that is back must be found within one caller's wait for the channel.
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 1000),
@@ -73,16 +75,18 @@ class GrpcTransport:
         # A failed call does not say whether it left, so none is started on a channel that is not connected.
         if self._channel.get_state() is not _READY:
             await self._connect()
-        call = method(body, metadata=(self._version, *((name.lower(), value) for name, value in headers.items())))
+        metadata = [(name.lower(), value) for name, value in headers.items() if name != "connection"]  # not in HTTP/2
+        call = method(body, metadata=(self._version, *metadata))
+        limit = self._limits.reply_limit(request)
         if not operation.streaming:
             try:
-                response = await decoded(partial(self._dialect.decode_response, operation), await call)
+                response = await _within(limit, partial(self._dialect.decode_response, operation), await call)
             except grpc.aio.AioRpcError as error:
                 translated = self.translated(error)
                 raise translated from translated.__cause__
             return Answer(response, _activated([*await call.initial_metadata(), *await call.trailing_metadata()]))
 
-        feed = _MessageFeed(self, call, self._dialect.decode_event)
+        feed = _MessageFeed(self, call, partial(_within, limit, self._dialect.decode_event))
         try:
             return Answer(await feed.read(), _activated(await call.initial_metadata()), feed)
         except BaseException:
@@ -102,11 +106,18 @@ class GrpcTransport:
         otherwise = _BY_STATUS.get(code, Reason.INTERNAL)
         if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in text:
             if "CLIENT: Received" in text:
-                return reply_too_large(self._limits.max_reply_bytes)
+                return reply_too_large(self._limits.largest_reply)
             otherwise = Reason.TOO_LARGE
         elif not details and (code in _CUT_STATUSES or any(words in text for words in _CUT_TEXTS)):
             return OutcomeUnknownError(f"{code.name}: {text}")
         return refusal({"message": text, "details": details}, otherwise, f"The agent answered {code.name}")
+
+
+def _within(limit: int, decode: Callable[[bytes], T], message: bytes) -> Awaitable[T]:
+    """The channel's own limit has to be that of the largest reply of any kind."""
+    if len(message) > limit:
+        raise reply_too_large(limit)
+    return decoded(decode, message)
 
 
 def _activated(metadata: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
@@ -116,7 +127,7 @@ def _activated(metadata: Iterable[tuple[str, Any]]) -> tuple[str, ...]:
 class _MessageFeed:
     """gRPC hands over one message at a time. Reading ahead lets those that arrive during a commit share the next."""
 
-    def __init__(self, link: GrpcTransport, call: Any, decode: Callable[[bytes], StreamResponse]) -> None:
+    def __init__(self, link: GrpcTransport, call: Any, decode: Callable[[bytes], Awaitable[StreamResponse]]) -> None:
         self._link, self._call, self._decode = link, call, decode
         self._batch: list[StreamResponse] = []
         self._size = 0
@@ -144,7 +155,7 @@ class _MessageFeed:
     async def _read_ahead(self) -> None:
         try:
             while (message := await self._call.read()) is not grpc.aio.EOF:
-                event = await decoded(self._decode, message)
+                event = await self._decode(message)
                 self._batch.append(event)
                 self._arrived.set()
                 self._size += len(message)

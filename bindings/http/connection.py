@@ -4,6 +4,7 @@ It stands between the socket and uvicorn's protocol, and speaks to that only as 
 """
 
 import asyncio
+from collections.abc import Awaitable
 from typing import Any, ClassVar, cast
 
 import uvicorn
@@ -16,7 +17,7 @@ from bindings.http.framing import ChunkedBody, SizedBody, check_beginning, frame
 from bindings.limits import MAX_HEADER_BYTES, WireLimits
 
 _PACE = 64 << 10  # what an unfinished body must bring in each `read_timeout`
-_SERVED = "on_served"  # its key in the scope's state
+_SERVE = "serve"  # its key in the scope's state
 _REFUSAL = b"HTTP/1.1 400 Bad Request\r\ncontent-type: text/plain\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b"
 
 
@@ -24,11 +25,7 @@ def guarded_config(app: ASGIApp, limits: WireLimits, **settings: Any) -> uvicorn
     """uvicorn's configuration for serving `app` on guarded connections, with any other `settings`."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        on_served = scope["state"].pop(_SERVED)
-        try:
-            await app(scope, receive, send)
-        finally:
-            on_served()
+        await scope["state"].pop(_SERVE)(app(scope, receive, send))
 
     protocol = type("Connection", (_Connection,), {"limits": limits})
     return uvicorn.Config(serve, http=protocol, ws="none", interface="asgi3", lifespan="off", **settings)
@@ -47,10 +44,11 @@ class _Connection(asyncio.Protocol):
     _unread = b""
     _serving = False
     _received = 0
+    _request: asyncio.Task[Any] | None = None
 
     def __init__(self, *, app_state: dict[str, Any], **arguments: Any) -> None:
         self._loop = asyncio.get_running_loop()
-        self._state = {**app_state, _SERVED: self._on_served}
+        self._state = {**app_state, _SERVE: self._serve}
         self._http: asyncio.Protocol = HttpToolsProtocol(app_state=self._state, **arguments)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -66,6 +64,8 @@ class _Connection(asyncio.Protocol):
                 timer.cancel()
         self._unread = b""
         self._http.connection_lost(exc)
+        if self._request:
+            self._request.cancel()
         del self._http  # it refers back to this, and a cycle would keep both until the next collection
 
     def data_received(self, data: bytes) -> None:
@@ -111,6 +111,18 @@ class _Connection(asyncio.Protocol):
         if len(unread) >= MAX_HEADER_BYTES:
             self._refuse(b"The request's headers are larger than the limit of %d bytes" % MAX_HEADER_BYTES)
         return b""
+
+    async def _serve(self, request: Awaitable[None]) -> None:
+        """A request whose client has left is canceled, as gRPC's are. What must be done regardless is a run's work."""
+        self._request = asyncio.current_task()
+        try:
+            await request
+        except asyncio.CancelledError:
+            if not self._transport.is_closing():
+                raise
+        finally:
+            self._request = None
+            self._on_served()
 
     def _on_served(self) -> None:
         self._serving = False

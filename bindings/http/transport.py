@@ -55,13 +55,13 @@ class HttpTransport(ABC):
         status, activated = response.status, extensions_in(response.headers)
         streams = operation.streaming or operation is Operation.SEND_MESSAGE
         if streams and status < 300 and response.headers.get("Content-Type", "").lower().startswith(_EVENT_STREAM):
-            feed = _EventFeed(self, response, SseParser(self._limits.max_reply_bytes))
+            feed = _EventFeed(self, response, SseParser(self._limits.reply_limit(request)))
             try:
                 return Answer(await feed.read(), activated, feed)
             except BaseException:
                 feed.close()
                 raise
-        body = await response.read_all(self._limits.max_reply_bytes)
+        body = await response.read_all(self._limits.reply_limit(request))
         if status >= 300:
             raise self._failure(operation, request, response, body)
         message = self._unwrap(self._checked(body))

@@ -21,6 +21,8 @@ from bindings.transport import Transport
 from gateway.ports.agent import AgentCallContext
 from gateway.protocol.errors import A2AError
 
+_PUBLIC_HEADERS = frozenset({"connection", *EXTENSION_HEADERS.values()})
+
 
 class Dialer:
     def __init__(self, name: str, settings: A2AAgentSettings, limits: WireLimits, hooks: Hooks) -> None:
@@ -45,6 +47,8 @@ class Dialer:
             headers[name.lower()] = hashlib.sha256("\0".join(parts).encode()).hexdigest()
         if call:
             headers.update(call.origin.trace)
+            if call.last_on_connection:
+                headers["connection"] = "close"
             if call.origin.extensions:
                 # Under both names: an agent on a 1.0 SDK reads the new one even when it is spoken to in 0.3.
                 headers.update(dict.fromkeys(EXTENSION_HEADERS.values(), ", ".join(call.origin.extensions)))
@@ -66,7 +70,7 @@ class Dialer:
         return scrubbed_error(error, self._secrets(headers), addresses)
 
     def _secrets(self, headers: Mapping[str, str]) -> list[str]:
-        secrets = [value for name, value in headers.items() if name not in EXTENSION_HEADERS.values()]
+        secrets = [value for name, value in headers.items() if name not in _PUBLIC_HEADERS]
         for url in map(parse_url, self.settings.urls):
             # A host name without a dot is often the agent's public name too, and is hidden only next to its port.
             secrets += [url.password or "", *url.query.values(), *({url.host} if url.host and "." in url.host else ())]

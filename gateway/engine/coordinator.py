@@ -5,17 +5,18 @@ import logging
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from gateway.backoff import wait_for
 from gateway.engine.registry import RunRegistry
-from gateway.engine.routing import shutting_down
-from gateway.engine.run.driver import PendingCommand
+from gateway.engine.run.machine.inputs import DatabaseAway, Drained
+from gateway.engine.run.pending import PendingCommand
 from gateway.engine.subscriptions import SubscriptionHub
 from gateway.loops import start_core_loop
 from gateway.ports.agent import Tenant
 from gateway.ports.store import Store, Write
-from gateway.protocol.commands import Answer, Command
-from gateway.protocol.errors import A2AError, database_away
+from gateway.protocol.commands import AGAIN, Command
+from gateway.protocol.errors import A2AError, shutting_down
 from gateway.protocol.records import Key
 
 log = logging.getLogger(__name__)
@@ -46,11 +47,12 @@ class Coordinator:
             self._sweep_at = 0.0
         else:
             self._hinted.update(key for key in keys if key in self._hub.subscriptions or key in self._runs.local)
+            self._runs.contexts.wake(keys)
         if keys is None or self._hinted:
             self._wake.set()
 
     def on_outage(self) -> None:
-        self._runs.turn_away(Answer.refusing(database_away()))
+        self._runs.tell_all(DatabaseAway())
 
     def on_lease_lost(self) -> None:
         self._runs.stop()
@@ -59,19 +61,20 @@ class Coordinator:
         """Hand every run over as soon as that loses nothing, and end the streams so that their clients move on."""
         runs, began = self._runs, time.monotonic()
         runs.draining = True
+        told = False
         while time.monotonic() < began + grace and self._store.healthy:
-            if not self._store.alone or time.monotonic() > began + min(_LAST_ORDERS, grace / 2):
-                runs.hand_over(force=False)
-            waiting, pending = False, self._store.pending()
+            if not told and (told := not self._store.alone or time.monotonic() > began + min(_LAST_ORDERS, grace / 2)):
+                runs.tell_all(Drained(force=False))
+            waiting, writing = False, self._store.pending()
             for subscription in self._hub:
                 if subscription.blocking and not self._store.alone:
                     waiting = True  # a blocking send has no id to resume with, so it hears the end from here
-                elif subscription.key not in runs.local and subscription.key not in pending:
+                elif subscription.key not in runs.local and subscription.key not in writing:
                     subscription.abort(shutting_down(subscription.key.task_id))
             if not (runs.local or waiting):
                 break
             await asyncio.sleep(0.02)
-        runs.hand_over(force=True)
+        runs.tell_all(Drained(force=True))
         with suppress(TimeoutError):
             async with asyncio.timeout(2 if self._store.healthy else 0):
                 await self._store.flush()
@@ -97,7 +100,8 @@ class Coordinator:
         if sweep := time.monotonic() >= self._sweep_at:
             self._sweep_at = time.monotonic() + _POLL
             keys.update(self._hub.subscriptions)
-            await self._adopt_orphans()
+            await self._adopt()
+            await self._runs.contexts.sweep()
         if local and (sweep or not keys.isdisjoint(local)):
             for key, command in await self._store.take_commands():
                 self._serve(key, command)
@@ -110,10 +114,19 @@ class Coordinator:
             if roll_call:
                 await self._hub.end_erased(page)
 
-    async def _adopt_orphans(self) -> None:
+    async def _adopt(self) -> None:
+        """Take the runs that have no owner, and the tasks that have waited for input past their deadline."""
         if self._runs.draining:
             return
-        for key, caller, context_id in await self._store.orphans(list(self._tenants)):
+        found = await self._store.orphans(list(self._tenants))
+        now = datetime.now(UTC)
+        if cutoffs := {
+            name: now - timedelta(seconds=tenant.input_timeout)
+            for name, tenant in self._tenants.items()
+            if tenant.input_timeout
+        }:
+            found += await self._store.overdue(cutoffs)
+        for key, caller, context_id in found:
             tenant = self._tenants.get(key.tenant)
             if tenant and key not in self._runs.local and not self._runs.draining:
                 self._runs.adopt(tenant, key, caller, context_id)
@@ -122,15 +135,15 @@ class Coordinator:
         """Attend to a command that another process posted, and leave the answer where it will look."""
 
         def reply(_: object) -> None:
-            outcome = visit.outcome.result()
-            answer = outcome.answer if outcome else Answer(again=True)
+            outcome = pending.outcome.result()
+            answer = outcome.answer if outcome else AGAIN
             # A turn that was recorded is answered by whoever delivers it, even if this process no longer does.
-            if outcome or not visit.recorded:
+            if outcome or not pending.recorded:
                 self._store.submit(Write(key, epoch, command.origin.caller, "", answers=[(command.id, answer, False)]))
 
-        visit, epoch = PendingCommand(command), self._store.epoch
-        visit.outcome.add_done_callback(reply)
+        pending, epoch = PendingCommand(command), self._store.epoch
+        pending.outcome.add_done_callback(reply)
         if run := self._runs.local.get(key):
-            self._runs.attend(run, visit)
+            run.attend(pending)
         else:
-            visit.resolve(None)
+            pending.resolve(None)

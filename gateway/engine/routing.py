@@ -6,12 +6,13 @@ import time
 from msgspec.structs import replace
 
 from gateway.engine.registry import RunRegistry
-from gateway.engine.run.driver import Outcome, PendingCommand
+from gateway.engine.run.machine.inputs import SenderLeft
+from gateway.engine.run.pending import Outcome, PendingCommand
 from gateway.engine.subscriptions import Subscription, SubscriptionHub
 from gateway.ports.agent import Tenant
 from gateway.ports.store import Store
 from gateway.protocol.commands import Answer, Command, Turn
-from gateway.protocol.errors import A2AError, Reason, database_away, invalid, unavailable
+from gateway.protocol.errors import A2AError, Reason, database_away, invalid, shutting_down, unavailable
 from gateway.protocol.ids import mint
 from gateway.protocol.records import Context, Key
 
@@ -35,9 +36,8 @@ class Router:
             self.check_open()
             subscription = self._hub.watch(Key(tenant.name, turn.id))
             try:
-                visit = PendingCommand(turn, subscription)
-                self._runs.begin(tenant, context_id, context, visit, turn)
-                outcome = await visit.outcome or await self._await_answer(subscription, turn.id)
+                outcome = await self._begin(tenant, context_id, context, PendingCommand(turn, subscription))
+                outcome = outcome or await self._await_answer(subscription, turn.id)
             except BaseException:
                 subscription.close()
                 raise
@@ -89,17 +89,25 @@ class Router:
         if not self._store.healthy:
             raise database_away()
 
+    async def _begin(
+        self, tenant: Tenant, context_id: str, context: Context | None, pending: PendingCommand
+    ) -> Outcome | None:
+        run = self._runs.begin(tenant, context_id, context, pending)
+        try:
+            return await pending.outcome
+        except asyncio.CancelledError:
+            run.post(SenderLeft())
+            raise
+
     async def _put(
         self, tenant: Tenant, context_id: str, command: Command, subscription: Subscription
     ) -> Outcome | None:
-        visit = PendingCommand(command, subscription)
-        self._runs.visit(tenant, subscription.key, context_id, visit)
-        outcome = await visit.outcome
+        pending = PendingCommand(command, subscription)
+        self._runs.attend(tenant, subscription.key, context_id, pending)
+        outcome = await pending.outcome
         if outcome is None:
             await self._store.post(subscription.key, command)
             outcome = await self._await_answer(subscription, command.id)
-        if outcome and outcome.answer.joins:
-            outcome = await self._await_answer(subscription, outcome.answer.joins)
         return None if outcome is None or outcome.answer.again else outcome
 
     async def _join(self, tenant: str, turn: Turn) -> tuple[Outcome, Subscription] | None:
@@ -123,7 +131,7 @@ class Router:
         while True:
             seen = await self._store.command_status(key, command_id)
             if seen.answer:
-                return Outcome(seen.answer)
+                return None if seen.answer.again else Outcome(seen.answer)
             if command_id == key.task_id and seen.task_exists:
                 return Outcome(Answer())
             if not seen.recorded:
@@ -139,9 +147,3 @@ class Router:
             timer = asyncio.get_running_loop().call_later(_LOOK_AGAIN, subscription.wake)
             await subscription.woken()
             timer.cancel()
-
-
-def shutting_down(task_id: str = "") -> A2AError:
-    error = unavailable("This gateway process is shutting down; another can carry on")
-    error.metadata = {"taskId": task_id} if task_id else {}
-    return error

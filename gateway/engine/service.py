@@ -1,5 +1,6 @@
-"""The task operations. Start reading here: `send` leads through routing, delivery and following to the journal."""
+"""The task operations. Start reading here: `send` leads through routing to a run."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 
@@ -8,18 +9,19 @@ from msgspec.structs import replace
 from gateway.backoff import retry_while_unavailable
 from gateway.engine.coordinator import Coordinator
 from gateway.engine.listing import list_tasks
+from gateway.engine.reading import with_history
 from gateway.engine.registry import RunRegistry
 from gateway.engine.routing import Router
-from gateway.engine.run.canceling import objection
-from gateway.engine.run.driver import Outcome
+from gateway.engine.run.machine.cancels import objection
+from gateway.engine.run.pending import Outcome
 from gateway.engine.subscriptions import Subscription, SubscriptionHub
 from gateway.ports.agent import Agent, Tenant
 from gateway.ports.calls import Admitted
 from gateway.ports.store import Head, Store
 from gateway.protocol.commands import Cancel, Turn, digest
 from gateway.protocol.errors import invalid, task_is_over, task_not_found
-from gateway.protocol.events import Event, EventStream, Kind
-from gateway.protocol.fold import Fold, trimmed
+from gateway.protocol.events import Event, EventStream, Kind, TaskView
+from gateway.protocol.fold import Fold
 from gateway.protocol.ids import mint
 from gateway.protocol.lifecycle import INPUT_REQUIRED, SETTLED, TERMINAL
 from gateway.protocol.model import (
@@ -68,40 +70,41 @@ class Engine:
 
     async def send(self, admitted: Admitted, request: SendMessageRequest) -> SendMessageResponse:
         configuration = request.configuration or _NO_CONFIGURATION
-        outcome, subscription = await self._take_turn(admitted, request, configuration.return_immediately)
+        turn = _turn(admitted, request, immediate=configuration.return_immediately)
+        outcome, subscription = await self._take_turn(admitted, turn)
         try:
             if outcome.answer.message:
                 return SendMessageResponse(message=outcome.answer.message)
-            task, seq = await self._task_after(outcome, subscription.key)
-            if not configuration.return_immediately and task.status.state not in SETTLED:
-                task = await self._settled(subscription, seq)
-            return SendMessageResponse(task=trimmed(task, configuration.history_length))
+            view = outcome.view or await self._view(subscription.key)
+            if not turn.immediate and view.task.status.state not in SETTLED:
+                view = await self._settled(subscription, view.seq, turn)
         finally:
             subscription.close()
+        return SendMessageResponse(task=await self._shown(admitted, view, configuration.history_length))
 
     async def stream(self, admitted: Admitted, request: SendMessageRequest) -> EventStream:
-        outcome, subscription = await self._take_turn(admitted, request, False)
+        outcome, subscription = await self._take_turn(admitted, _turn(admitted, request, streaming=True))
         subscription.blocking = False
         try:
             if outcome.answer.message:
                 subscription.only(Event.of(0, Kind.MESSAGE, StreamResponse(message=outcome.answer.message)))
                 return subscription
-            task, seq = await self._task_after(outcome, subscription.key)
+            view = outcome.view or await self._view(subscription.key)
+            task = await self._shown(admitted, view, (request.configuration or _NO_CONFIGURATION).history_length)
         except BaseException:
             subscription.close()
             raise
-        opening = _opening(trimmed(task, (request.configuration or _NO_CONFIGURATION).history_length), seq)
         # Only the process that reads the agent's stream can tell whether that goes on through auth-required.
-        until = _ENDS_A_SEND_STREAM if outcome.task else SETTLED
+        until = _ENDS_A_SEND_STREAM if outcome.view else SETTLED
         if task.status.state in until:
-            subscription.only(opening)
+            subscription.only(_opening(task, view.seq))
         else:
-            subscription.start(seq, until, opening)
+            subscription.start(view.seq, until, _opening(task, view.seq))
         return subscription
 
     async def get(self, admitted: Admitted, request: GetTaskRequest) -> Task:
-        fold = await self._read(Key(admitted.tenant.name, request.id), admitted.origin.caller)
-        return trimmed(fold.copy(), request.history_length)
+        view = await self._read(Key(admitted.tenant.name, request.id), admitted.origin.caller)
+        return await self._shown(admitted, view, request.history_length)
 
     async def list(self, admitted: Admitted, request: ListTasksRequest) -> ListTasksResponse:
         return await list_tasks(self._store, admitted.tenant.name, admitted.origin.caller, request)
@@ -112,13 +115,13 @@ class Engine:
         if error := objection(request.id, head.state):
             raise error
         if head.state in TERMINAL:
-            return (await self._read(key)).copy()
+            return await self._shown(admitted, await self._read(key))
         command = Cancel(mint(), admitted.origin, request)
         outcome, subscription = await self._router.later(admitted.tenant, key, head.context_id, command)
         subscription.close()
         if outcome.answer.refusal:
             raise outcome.answer.refusal.error()
-        return (await self._task_after(outcome, key))[0]
+        return await self._shown(admitted, outcome.view or await self._view(key))
 
     async def subscribe(self, admitted: Admitted, request: SubscribeToTaskRequest) -> EventStream:
         self._router.check_open()
@@ -128,19 +131,17 @@ class Engine:
             if last_seen := admitted.call.headers.get("last-event-id", "").strip():
                 _resume(subscription, last_seen, await self._head(subscription.key, caller))
             else:
-                fold = await self._read(subscription.key, caller)
-                if fold.task.status.state in TERMINAL:
-                    raise task_is_over(request.id, fold.task.status.state.name)
-                subscription.start(fold.seq, TERMINAL, _opening(fold.copy(), fold.seq))
+                view = await self._read(subscription.key, caller)
+                if view.task.status.state in TERMINAL:
+                    raise task_is_over(request.id, view.task.status.state.name)
+                subscription.start(view.seq, TERMINAL, _opening(await self._shown(admitted, view), view.seq))
         except BaseException:
             subscription.close()
             raise
         return subscription
 
-    async def _take_turn(
-        self, admitted: Admitted, request: SendMessageRequest, immediate: bool
-    ) -> tuple[Outcome, Subscription]:
-        turn = _turn(admitted, request, immediate)
+    async def _take_turn(self, admitted: Admitted, turn: Turn) -> tuple[Outcome, Subscription]:
+        request = turn.request
         if request.message.task_id:
             outcome, subscription = await self._follow_up(admitted.tenant, turn)
         else:
@@ -167,19 +168,28 @@ class Engine:
             raise task_is_over(message.task_id, head.state.name)
         return await self._router.later(tenant, key, head.context_id, turn)
 
-    async def _task_after(self, outcome: Outcome, key: Key) -> tuple[Task, int]:
-        if outcome.task:
-            return outcome.task, outcome.seq
-        fold = await retry_while_unavailable(lambda: self._read(key))
-        return fold.copy(), fold.seq
-
-    async def _settled(self, subscription: Subscription, seq: int) -> Task:
+    async def _settled(self, subscription: Subscription, seq: int, turn: Turn) -> TaskView:
+        """The task at the end of the turn, or as it stands when the sender's patience runs out."""
         subscription.start(seq, SETTLED)
-        task = None
-        while not subscription.finished:
-            events = await subscription.read()
-            task = events[-1].task if events else None
-        return task or (await retry_while_unavailable(lambda: self._read(subscription.key))).copy()
+        view, timer = None, None
+        if turn.patience:
+            timer = asyncio.get_running_loop().call_later(turn.received + turn.patience - time.time(), subscription.end)
+        try:
+            while not subscription.finished:
+                events = await subscription.read()
+                view = events[-1].view if events else None
+        finally:
+            if timer:
+                timer.cancel()
+        return view or await self._view(subscription.key)
+
+    async def _shown(self, admitted: Admitted, view: TaskView, history_length: int | None = None) -> Task:
+        if history_length is None and not view.archived:
+            return view.task
+        return await with_history(self._store, admitted.tenant.name, view, history_length)
+
+    async def _view(self, key: Key) -> TaskView:
+        return await retry_while_unavailable(lambda: self._read(key))
 
     async def _head(self, key: Key, caller: str) -> Head:
         head = await self._store.head(key)
@@ -187,15 +197,15 @@ class Engine:
             raise task_not_found(key.task_id)
         return head
 
-    async def _read(self, key: Key, caller: str | None = None) -> Fold:
+    async def _read(self, key: Key, caller: str | None = None) -> TaskView:
         """Without a caller, ownership must have been checked already."""
         stored = await self._store.task(key, caller)
         if stored is None:
             raise task_not_found(key.task_id)
-        return Fold.of(stored)
+        return Fold.of(stored).view()
 
 
-def _turn(admitted: Admitted, request: SendMessageRequest, immediate: bool) -> Turn:
+def _turn(admitted: Admitted, request: SendMessageRequest, *, immediate: bool = False, streaming: bool = False) -> Turn:
     key = admitted.call.headers.get("idempotency-key", "")
     if len(key) > _MAX_KEY_LENGTH or not key.isprintable():
         raise invalid("Idempotency-Key", f"must be at most {_MAX_KEY_LENGTH} printable characters")
@@ -214,7 +224,8 @@ def _turn(admitted: Admitted, request: SendMessageRequest, immediate: bool) -> T
         key,
         minted,
         admitted.push,
-        admitted.call.patience,
+        admitted.call.patience if streaming else admitted.max_wait or 0,
+        streaming=streaming,
     )
 
 

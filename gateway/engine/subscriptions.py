@@ -162,6 +162,12 @@ class SubscriptionHub:
             else:
                 subscription.wake()  # it may be waiting for an answer
 
+    def now_fed_from_memory(self, key: Key, seq: int) -> None:
+        """This process has taken the task over at event `seq`, and will publish only the later ones."""
+        for subscription in self.subscriptions.get(key, ()):
+            if (subscription.last or 0) < seq and (subscription.first_seq or not subscription.blocking):
+                subscription.fall_behind()
+
     async def refresh(self, keys: Collection[Key]) -> Collection[Key]:
         """Fetch what other processes wrote, once for each task. Returns the tasks that may have more."""
         after: dict[Key, int] = {}

@@ -1,12 +1,14 @@
 """The port through which the engine reaches agents."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import Protocol
+from typing import Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from gateway.protocol.commands import Origin
 from gateway.protocol.model import AgentCard, CancelTaskRequest, SendMessageRequest, StreamResponse, Task
+
+CallMode = Literal["auto", "stream", "poll", "block"]
 
 Replies = AsyncGenerator[list[StreamResponse], None]
 """An agent's events. Each list holds all that arrived together, and is never empty."""
@@ -20,6 +22,7 @@ class AgentCallContext(Struct):
     context_id: str  # the gateway's
     endpoint: str  # what `Agent.choose` gave when the conversation began
     earlier: Callable[[int], Awaitable[list[Task]]]  # the context's last N completed tasks, oldest first
+    last_on_connection: bool = False  # so that the next call may reach another worker behind the same address
     activated: tuple[str, ...] = ()  # set by `Agent.send` before its first batch: extensions the agent activated
 
 
@@ -66,11 +69,28 @@ class Agent(Protocol):
         """The newest tasks of a context, with their history; none if the agent cannot list."""
 
 
+class Habits(Struct):
+    """What this process has learned about an agent by calling it."""
+
+    always_blocks: bool = False  # it ignores `returnImmediately`, as LangGraph and CrewAI do
+    stores_chunks_until: float = 0  # monotonic time until which it is trusted to keep chunks as it streams them
+
+
 class Tenant(Struct, frozen=True):
-    """An entry under `agents`, as far as the engine is concerned."""
+    """An entry under `agents`, as far as the engine is concerned. Times are in seconds."""
 
     name: str
     agent: Agent
     redeliver: bool = False  # a message whose outcome is unknown may be sent again
-    outage_deadline: float = 3600  # seconds for which a task waits for an unreachable agent
+    outage_deadline: float = 3600  # for which a task waits for an unreachable agent
+    call_timeout: float = 30  # for which a cancel waits for the agent
+    run_timeout: float | None = None
+    input_timeout: float | None = None
+    call: CallMode = "auto"
+    shared_contexts: bool = False
     max_task_bytes: int = 256 << 20
+    habits: Habits = field(default_factory=Habits)
+
+    @property
+    def keeps_tasks(self) -> bool:
+        return self.agent.keeps_tasks

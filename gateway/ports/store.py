@@ -1,6 +1,5 @@
 """The port through which the engine keeps tasks."""
 
-import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from enum import Enum, auto
@@ -11,7 +10,7 @@ from msgspec import Struct
 from gateway.protocol.commands import Answer, Command, PushRecord
 from gateway.protocol.events import Event
 from gateway.protocol.model import TaskState
-from gateway.protocol.records import AgentRef, Context, Key, Progress, Snapshot, StoredTask
+from gateway.protocol.records import AgentRef, Archive, Context, Key, Progress, Snapshot, StoredTask
 
 
 class TaskRow(NamedTuple):
@@ -50,11 +49,12 @@ class Write(Struct, eq=False):
     size: int = 0  # of the events, in bytes
     entered: list[TaskState] = []  # the states that the events move the task into
     task: TaskRow | None = None
+    archive: Archive | None = None  # what the snapshot in `task` has shed
     context: Context | None = None
     push: list[tuple[PushRecord, int]] = []  # each with the number of the first event that it is owed
     answers: list[tuple[str, Answer, bool]] = []  # by command id; True keeps one as long as an idempotency key
     freed_keys: list[str] = []
-    waiters: list[asyncio.Future[None]] = []
+    then: list[Callable[[], None]] = []  # for the run to do once it has committed
 
 
 class Head(NamedTuple):
@@ -64,6 +64,14 @@ class Head(NamedTuple):
     context_id: str
     state: TaskState
     seq: int
+
+
+class Holder(NamedTuple):
+    """A task that has a given id at its agent."""
+
+    caller: str
+    context_id: str
+    agent_ref: bytes
 
 
 class IdempotencyRecord(NamedTuple):
@@ -138,6 +146,9 @@ class Store(Protocol):
     ) -> tuple[list[StoredTask], bool]:
         """A page, newest status first, and whether there is more."""
 
+    async def archives(self, key: Key, after: int, end: int) -> list[bytes]:
+        """In order, the archives that hold the messages of a task's history from index `after` up to `end`."""
+
     async def count(self, selection: Selection) -> int:
         """Exact when nothing is filtered; otherwise it stops counting at a cap."""
 
@@ -151,15 +162,23 @@ class Store(Protocol):
 
     async def from_agent_ids(self, tenant: str, caller: str, agent_ids: Sequence[str]) -> dict[str, str]: ...
 
+    async def holders(self, tenant: str, agent_task_id: str, limit: int) -> list[Holder]: ...
+
     async def context(self, tenant: str, caller: str, context_id: str) -> Context | None: ...
 
-    async def lead_context(self, key: Key, caller: str, context_id: str) -> Context | None:
-        """The context, if it is named or this task is now the one to name it. None while another is on its way."""
+    async def lead_context(self, key: Key, caller: str, context_id: str) -> Context | Key:
+        """The context, if it is named or this task is now the one to name it. Otherwise the task that is."""
+
+    async def unanswered(self, keys: Sequence[Key]) -> list[Key]:
+        """Those of the tasks whose run has a turn that its agent has not answered."""
 
     async def progress(self, key: Key) -> Progress: ...
 
     async def orphans(self, tenants: Sequence[str]) -> list[tuple[Key, str, str]]:
         """Some of the runs that have no owner, each with its caller and context."""
+
+    async def overdue(self, waiting_since: Mapping[str, datetime]) -> list[tuple[Key, str, str]]:
+        """Likewise, some of each tenant's tasks that have no run and have waited for input since before its time."""
 
     async def in_flight(self, tenant: str, digest: bytes) -> str | None:
         """The task that a first message with this content is still being run as."""

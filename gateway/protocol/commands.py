@@ -54,6 +54,7 @@ class Turn(Struct, omit_defaults=True, tag="turn"):
     push: PushRecord | None = None
     patience: float = 0  # if set: seconds after which it is acknowledged though the agent has not answered
     before: TaskStatus | None = None  # the interrupted status that this turn answers
+    streaming: bool = False  # the client reads the events as they come
 
     @property
     def joinable(self) -> bool:
@@ -70,13 +71,12 @@ class Cancel(Struct, omit_defaults=True, tag="cancel"):
 Command = Turn | Cancel
 
 
-class Answer(Struct, omit_defaults=True):
+class Answer(Struct, frozen=True, omit_defaults=True):
     """How a command was received. With nothing set, it was taken up, and the task shows the rest."""
 
     message: Message | None = None
     refusal: Refusal | None = None
     again: bool = False  # it was not taken up here: route it anew
-    joins: str = ""  # it repeats this turn, whose answer is its own
     activated: tuple[str, ...] = ()
 
     @classmethod
@@ -84,11 +84,15 @@ class Answer(Struct, omit_defaults=True):
         return cls(refusal=Refusal.of(error))
 
 
+TAKEN_UP = Answer()
+AGAIN = Answer(again=True)
+
+
 def digest(caller: str, request: SendMessageRequest, *, canonical: bool) -> bytes:
     """Identify a send's content. `canonical` sees through the spacing and key order of payloads, at a price."""
-    content = encode(request.message) + request.metadata
+    content = encode(request.message) + request.metadata + request.extra
     if canonical:
-        values = encode([request.message, request.metadata or None])
+        values = encode([request.message, request.metadata or None, *filter(None, [request.extra])])
         content = msgspec.json.encode(_NUMBERS_AS_TEXT.decode(values), order="sorted")
     return hashlib.sha256(caller.encode() + b"\0" + content).digest()[:16]
 

@@ -4,8 +4,11 @@ from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Raw, Struct
+from msgspec.json import encode
 from msgspec.structs import asdict
+
+from gateway.protocol.model import ABSENT, Message, Part, Role
 
 
 class Reason(StrEnum):
@@ -90,6 +93,13 @@ class OutcomeUnknownError(Exception):
     """The exchange with the agent broke off, and the request may have reached it. The text is for operators."""
 
 
+def as_message(error: A2AError) -> Message:
+    """For an error that ends a task, and so has no reply to go in. Its message has no ids yet."""
+    given = {name: value for name, value in (("data", error.data), ("details", error.details)) if value}
+    metadata = Raw(encode({"error": {"reason": error.reason, **given}})) if given else ABSENT
+    return Message(message_id="", role=Role.AGENT, parts=[Part(text=error.message)], metadata=metadata)
+
+
 def invalid(field: str, problem: str) -> A2AError:
     return A2AError(Reason.INVALID_PARAMS, f"{field} {problem}", field=field)
 
@@ -109,3 +119,9 @@ def task_is_over(task_id: str, state: str) -> A2AError:
 
 def database_away() -> A2AError:
     return unavailable("The gateway's database is unavailable")
+
+
+def shutting_down(task_id: str = "") -> A2AError:
+    error = unavailable("This gateway process is shutting down; another can carry on")
+    error.metadata = {"taskId": task_id} if task_id else {}
+    return error

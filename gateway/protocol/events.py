@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import msgspec
+from msgspec import Raw, Struct
 
-from gateway.protocol.model import StreamResponse, Task, TaskState
+from gateway.protocol.model import ABSENT, Message, StreamResponse, Task, TaskState
 
 encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(StreamResponse).decode
@@ -21,19 +22,41 @@ class Kind(IntEnum):
     ARTIFACT = 3
 
 
+class Revision(Struct, omit_defaults=True):
+    """What a status event changes in the task besides its status. It is stored with the event, and never streamed.
+
+    An agent's task is often not the sum of its stream. Revisions make ours the same without showing anything twice.
+    """
+
+    history: list[Message] = []  # join the history, ahead of the event's own message
+    dropped: list[str] = []  # artifacts of earlier turns that the agent no longer shows
+    part_lengths: dict[str, list[int]] = {}  # of the parts in which the agent keeps an artifact's text
+    restored: bool = False  # the status is the last question again, so that leaves the history
+    extra: Raw = ABSENT  # the task's
+
+
+class TaskView(NamedTuple):
+    """A task as of event `seq`, without the first `archived` messages of its history."""
+
+    task: Task
+    seq: int
+    archived: int
+
+
 class Event:
     """One `StreamResponse`, encoded once and shared by all who read it. Treat it as immutable.
 
     `seq` is 0 for a direct Message reply, which belongs to no task.
     """
 
-    __slots__ = ("_response", "_shapes", "json", "kind", "seq", "task")
+    __slots__ = ("_response", "_shapes", "json", "kind", "revision", "seq", "view")
 
     def __init__(self, seq: int, kind: int, json: bytes, response: StreamResponse | None = None) -> None:
         self.seq = seq
         self.kind = kind
         self.json = json  # canonical 1.0 JSON on one line
-        self.task: Task | None = None  # on a settling event that was written here: the task as it left it
+        self.revision: bytes | None = None
+        self.view: TaskView | None = None  # on a settling event that was written here: the task as it left it
         self._response = response
         self._shapes: dict[Callable[[StreamResponse], bytes], bytes] | None = None
 

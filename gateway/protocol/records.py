@@ -25,6 +25,7 @@ class AgentRef(Struct, omit_defaults=True):
     at: datetime | None = None  # by the agent's clock
     status_hash: int = field(default=0, name="said")  # of that status's message
     last_message_hash: int = field(default=0, name="heard")  # of the agent's last message of any sort
+    earlier_artifacts: int = 0  # how many of the task's artifacts are from before the current turn
 
 
 class Progress(Struct):
@@ -32,6 +33,8 @@ class Progress(Struct):
     stage: Stage = Stage.OVER
     acknowledged: bool = False  # the turn's message is among the task's events
     canceling: bool = False
+    owed: int = 0  # turns that the agent has been given and has not yet ended
+    busy_since: float = 0  # Unix time; kept only under a run timeout
 
 
 class Context(NamedTuple):
@@ -45,6 +48,14 @@ class Snapshot(NamedTuple):
     covers: int  # bytes of the events up to `seq`
     task: bytes  # without its artifacts
     artifacts: bytes | None
+    archived: int = 0  # how many of the history's first messages are in archives instead
+
+
+class Archive(NamedTuple):
+    """A stretch of a long history. It never changes, so a turn need neither read nor write what came before it."""
+
+    end: int  # how many messages there are up to its last
+    messages: bytes
 
 
 class StoredTask(NamedTuple):

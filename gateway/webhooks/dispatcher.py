@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Protocol
 
 from gateway.backoff import wait_for
+from gateway.engine.reading import with_history
 from gateway.loops import start_core_loop
 from gateway.ports.outbox import Claim, Outbox
 from gateway.ports.store import Store
@@ -218,8 +219,9 @@ class WebhookDispatcher:
         if all(event.kind == Kind.ARTIFACT for event in events):
             claim.delivered += len(events)
         elif stored := await self._store.task(claim.key):
-            fold = Fold.of(stored)
-            return [Event.of(fold.seq, Kind.TASK, StreamResponse(task=fold.copy()))]
+            view = Fold.of(stored).view()
+            task = await with_history(self._store, claim.key.tenant, view)
+            return [Event.of(view.seq, Kind.TASK, StreamResponse(task=task))]
         return []
 
     async def _unsubscribe(self, claim: Claim, error: str) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from bindings.limits import AgentLimits
 from gateway.ports.agent import Agent, Tenant
 from service.config.agent_types import AGENT_TYPES, Backend
 from service.config.settings import AgentConfig, Config
@@ -26,7 +27,7 @@ class Tenants:
 
     async def apply(self, config: Config, security: Security, in_use: Callable[[Agent], bool]) -> None:
         """An agent whose connection is unchanged is kept. A replaced or removed one serves its runs to the end."""
-        made_from = {name: _ingredients(entry) for name, entry in config.agents.items()}
+        made_from = {name: _ingredients(config, entry) for name, entry in config.agents.items()}
         backends = {
             name: self.backends[name]
             if self._made_from.get(name) == made_from[name]
@@ -48,7 +49,14 @@ class Tenants:
                 backends[name],
                 redeliver=entry.delivery.redeliver,
                 outage_deadline=entry.delivery.outage_deadline,
-                max_task_bytes=agent_limits(config.security, entry.security).bytes_per_task,
+                call_timeout=getattr(
+                    entry.connection, "call_timeout", 0
+                ),  # a bridge is canceled by closing its request
+                run_timeout=entry.delivery.timeouts.run,
+                input_timeout=entry.delivery.timeouts.input,
+                call=entry.delivery.call,
+                shared_contexts=entry.delivery.shared_contexts,
+                max_task_bytes=_max_task_bytes(config, entry),
             )
 
     async def close(self) -> None:
@@ -59,7 +67,8 @@ class Tenants:
     def _build(self, name: str, config: Config, security: Security) -> Backend:
         entry = config.agents[name]
         hooks = replace(security.outbound(name, entry.security), observe=partial(self._metrics.agent_answered, name))
-        return AGENT_TYPES[entry.type].build(name, entry.connection, config.service.wire, hooks)
+        limits = AgentLimits(**asdict(config.service.wire), max_task_bytes=_max_task_bytes(config, entry))
+        return AGENT_TYPES[entry.type].build(name, entry.connection, limits, hooks)
 
     async def _retire(self, backend: Backend, in_use: Callable[[Agent], bool]) -> None:
         await asyncio.sleep(_LINGER_SECONDS)
@@ -69,9 +78,21 @@ class Tenants:
         await backend.close()
 
 
-def _ingredients(entry: AgentConfig) -> object:
+def _max_task_bytes(config: Config, entry: AgentConfig) -> int:
+    return agent_limits(config.security, entry.security).bytes_per_task
+
+
+def _ingredients(config: Config, entry: AgentConfig) -> object:
     """All that an agent's client is built from. Its files count, so that SIGHUP takes up a renewed certificate."""
     access = entry.security
     paths = [*access.card_keys, *((access.tls.ca, access.tls.certificate, access.tls.key) if access.tls else ())]
     files = [Path(path).read_bytes() for path in paths if path]
-    return entry.type, entry.connection, access.oauth, access.forward_credential, access.tls, files
+    return (
+        entry.type,
+        entry.connection,
+        access.oauth,
+        access.forward_credential,
+        access.tls,
+        files,
+        _max_task_bytes(config, entry),
+    )

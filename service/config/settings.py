@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from bindings.limits import WireLimits
 from bindings.mcp.settings import McpSettings
 from bindings.webhooks.settings import WebhookSettings
+from gateway.ports.agent import CallMode
 from service.security.settings import AgentSecurity, Seconds, Section, SecuritySettings, Text, Url, several
 
 AGENT_NAME = r"[a-z0-9][a-z0-9_-]{0,62}"
@@ -70,7 +71,7 @@ class Delivery(Section, frozen=True, kw_only=True):
     redeliver: bool = False
     outage_deadline: Seconds = 3600
     timeouts: Timeouts = Timeouts()
-    call: Literal["auto", "stream", "poll", "block"] = "auto"
+    call: CallMode = "auto"
     shared_contexts: bool = False
 
 

@@ -34,7 +34,7 @@ from storage.retention import retain
 
 log = logging.getLogger(__name__)
 
-_CLOSING_SECONDS = 3  # kept back from `shutdown_grace` for the last replies, and as much again for closing
+_CLOSING_SECONDS = 1  # kept back from `shutdown_grace` for the last replies, and as much again for closing
 
 
 class Worker:

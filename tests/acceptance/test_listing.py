@@ -133,6 +133,6 @@ async def test_the_agent_gets_the_output_modes_but_not_the_clients_history_lengt
     configuration = call.params["configuration"]
     assert configuration["acceptedOutputModes"] == ["image/png"]
     assert configuration.get("historyLength") != 77
-    assert configuration["blocking"] is False if version == "0.3" else configuration["returnImmediately"]
+    assert configuration["blocking"] if version == "0.3" else not configuration.get("returnImmediately")
     call.reply({"task": say.task("t", "completed")})
     await sending

@@ -12,7 +12,8 @@ from tests.agents.scripted import ScriptedAgent
 async def test_a_task_crosses_bindings_and_outlives_gateway_and_agent(start_gateway):
     with ScriptedAgent() as agent:
         callers = {name: {"api_key": key, "agents": "*"} for name, key in KEYS.items()}
-        gateway = start_gateway({"agents": {"shop": agent.url(), "twin": agent.url()}, "callers": callers})
+        agents = {"shop": agent.url(), "twin": agent.url()}
+        gateway = start_gateway({"agents": agents, "callers": callers, "shutdown_grace": 2})
 
         def dial(form, tenant="shop", caller="alice"):
             return connect(f"{gateway.url}/{tenant}/", form, key=KEYS[caller])

@@ -310,7 +310,7 @@ async def test_the_command_line_prints_an_answer_that_is_only_in_the_history(wir
     assert capsys.readouterr().out == "Nine.\n"
 
 
-@pytest.mark.parametrize("tenant", ["stub"])
+@pytest.mark.parametrize("tenant", ["stub", "streaming"])
 async def test_mcp_gives_an_answer_that_is_only_in_the_history(wire, stub, tenant):
     stub.routes["/"] = stub.routes["/streaming"] = only_in_the_history()
     call = {

@@ -21,7 +21,7 @@ TIMED = {
     "overrun": {"timeouts": {"run": TIMEOUT}},
     "abandoned": {"timeouts": {"input": TIMEOUT}},
 }
-WITH_TIMEOUTS = False
+WITH_TIMEOUTS = True
 _ORDINARY = ("blocking", "stream", "stream", "immediate", "two turns", "cancel")
 KINDS = _ORDINARY * 4 + tuple(TIMED) if WITH_TIMEOUTS else _ORDINARY
 # A stalled stream takes 30 s to notice, so only the long run has them.

@@ -145,7 +145,7 @@ async def test_without_callers_there_is_no_sign_in_and_a_task_is_followed_throug
     await page.goto(f"{local.url}/-/console#/agents/script")
     await enter(page, "Message to script", "chunks 2; wait; chunks 2")
     await expect(page.locator(".artifact .text")).to_have_text("0 1")
-    message_id = agent.received("stream")[-1]["request"]["message"]["messageId"]
+    message_id = agent.received("send")[-1]["request"]["message"]["messageId"]
     await asyncio.to_thread(local.stop)
     await expect(page.get_by_role("alert")).to_contain_text("Trying again")
     agent.release(message_id)

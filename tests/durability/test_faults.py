@@ -29,7 +29,7 @@ def relay(server):
 @pytest.fixture(scope="module")
 def pair(start_module_gateway, relay, agent, raw_agent):
     agents = {"sdk": agent.url(), "raw": raw_agent.url, "again": {"url": raw_agent.url, "redeliver": True}}
-    config = {"agents": agents, "lease": LEASE, "webhooks": {"allow": ["127.0.0.1/32"]}}
+    config = {"agents": agents, "lease": LEASE, "shutdown_grace": 2, "webhooks": {"allow": ["127.0.0.1/32"]}}
     return [start_module_gateway(config, relay.dsn) for _ in range(2)]
 
 

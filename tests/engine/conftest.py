@@ -10,6 +10,7 @@ from gateway.ports.agent import Tenant
 from gateway.ports.calls import Admitted, Call
 from gateway.protocol.commands import Origin
 from gateway.protocol.errors import A2AError, Reason
+from gateway.protocol.lifecycle import TERMINAL
 from gateway.protocol.model import (
     Artifact,
     GetTaskRequest,
@@ -22,6 +23,7 @@ from gateway.protocol.model import (
     SubscribeToTaskRequest,
     Task,
     TaskArtifactUpdateEvent,
+    TaskState,
     TaskStatus,
     TaskStatusUpdateEvent,
 )
@@ -66,7 +68,7 @@ async def read_all(stream):
 
 
 class PlayedAgent:
-    """Each send takes batches from `replies` until it meets None. An exception there is raised."""
+    """Each send takes batches from `replies` until None or the end of its turn. An exception there is raised."""
 
     card = None
     keeps_tasks = True
@@ -91,10 +93,18 @@ class PlayedAgent:
 
     async def send(self, call_context, request, *, stream):
         self.sent.append(request)
+        first = True
+        may_be_stale = bool(request.message.task_id)  # a follow-up's stream may open with the old question
         while (batch := await self.replies.get()) is not None:
             if isinstance(batch, Exception):
                 raise batch
+            shown = batch[-1].task or batch[-1].status_update
+            state, stale = shown and shown.status.state, may_be_stale and batch[-1].task
+            last = state in TERMINAL or (state is TaskState.INPUT_REQUIRED and not stale)
             yield batch
+            if last or (batch[0].message and first):
+                return
+            first = may_be_stale = False
 
     async def subscribe(self, call_context, task_id):
         for batch in ():

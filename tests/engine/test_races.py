@@ -107,7 +107,7 @@ async def test_a_standing_cancel_gives_up_on_an_agent_that_stays_away(start_repl
         await asyncio.sleep(0.05)
         raise UnreachableError("down")
 
-    monkeypatch.setattr("gateway.engine.run.canceling._PATIENCE", 0)
+    monkeypatch.setattr("gateway.engine.run.machine.cancels._PATIENCE", 0)
     replica, played.cancel = await start_replica(outage_deadline=0.1), away
     played.play([task(ASKING, said("which?"))])
     asking = await replica.send(ask())

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
-from gateway.protocol.model import CancelTaskRequest, ListTasksRequest, StreamResponse, TaskState
+from gateway.protocol.model import Artifact, CancelTaskRequest, ListTasksRequest, Part, StreamResponse, TaskState
 from tests.engine.conftest import ask, chunk, read_all, said, status, task
 from tests.harness import eventually, sql
 
@@ -102,7 +102,7 @@ async def test_a_refusal_after_a_stale_snapshot_leaves_the_task_as_it_was(replic
 
 
 async def test_a_turn_that_brings_an_artifact_and_no_new_status_still_ends(replica, played, monkeypatch):
-    monkeypatch.setattr("gateway.engine.run.following.LINGER", 0.05)
+    monkeypatch.setattr("gateway.engine.run.machine.following.LINGER", 0.05)
     played.snapshot = task(ASKING, said("more?"))
     played.snapshot.task.status.timestamp = datetime.now(UTC)
     played.play([played.snapshot], [chunk("draft")], None)
@@ -147,11 +147,14 @@ async def test_a_cancel_reaches_the_owner_from_another_replica(start_replica, pl
 async def test_a_drained_replica_hands_over_and_still_answers_its_blocking_send(start_replica, played):
     leaving, _ = await start_replica(), await start_replica()
     await eventually(lambda: not leaving.store.alone)
-    played.play([task(WORKING), chunk("a")])
+    played.play([task(WORKING), chunk("a")], None)
+    played.snapshot = task(WORKING)
     sending = asyncio.create_task(leaving.send(ask()))
     await eventually(lambda: played.sent)
-    played.snapshot = task(DONE, artifacts=[chunk("ab").artifact_update.artifact])
-    await leaving.engine.drain(30)
+    draining = asyncio.create_task(leaving.engine.drain(30))
+    await eventually(lambda: not leaving.engine.running_by_tenant)
+    played.snapshot = task(DONE, artifacts=[Artifact(artifact_id="a", parts=[Part(text="a"), Part(text="b")])])
+    await draining
     assert [part.text for part in (await sending).artifacts[0].parts] == ["a", "b"]
 
 
@@ -227,7 +230,7 @@ async def test_a_subscription_that_opens_during_a_takeover_misses_nothing(start_
     while (await sender.read())[-1].seq < 2:
         pass
     sender.close()
-    await leaving.engine.drain(30)
+    await leaving.engine.drain(0)
     await eventually(lambda: any(run.owned for run in taker.engine._runs.local.values()))
     taken.set()
     stream = await opening

@@ -44,8 +44,9 @@ async def test_a_stream_ends_when_its_credential_or_grant_is_removed_and_no_othe
         request = saying("hold", AT_ONCE)
         held = (await wire.ask("removed", bearer("kept"), Operation.SEND_MESSAGE, request)).value.task
         lingering = await subscriptions(stack, wire, "removed", bearer("kept"), held.id)
+        theirs = request.message.message_id
         [call] = await eventually(
-            lambda: [call for call in backend.calls if request.message.message_id in str(call.body)]
+            lambda: [call for call in backend.calls if call.operation == "subscribe" and call.params["id"] == theirs]
         )
         del corp.active[revoked]
         assert await endings(streams[revoked]) == {"UNAUTHENTICATED"}
@@ -59,5 +60,6 @@ async def test_a_stream_ends_when_its_credential_or_grant_is_removed_and_no_othe
             [task] = (await wire.ask("shop", bearer(key), Operation.LIST_TASKS, model.ListTasksRequest())).value.tasks
             await wire.ask("shop", bearer(key), Operation.CANCEL_TASK, model.CancelTaskRequest(id=task.id))
             assert await endings(streams[key]) == {"OK"}
-        call.event(raw.status(request.message.message_id, "completed"))
+        backend.tasks[theirs] = raw.task(theirs, "completed")
+        call.event(raw.status(theirs, "completed"))
         assert await endings(lingering) == {"OK"}

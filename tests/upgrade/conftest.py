@@ -2,11 +2,11 @@ from contextlib import AsyncExitStack, suppress
 
 import pytest
 
-from tests.durability.conftest import http
+from tests.durability.conftest import http, stub, stub_agent
 from tests.harness import eventually
 from tests.upgrade import recording
 
-__all__ = ["http"]
+__all__ = ["http", "stub", "stub_agent"]
 
 
 @pytest.fixture(scope="module")

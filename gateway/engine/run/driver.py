@@ -1,69 +1,69 @@
-"""A task while this process owns it.
+"""A task while this process owns it. The driver feeds the machine, keeps its state, and carries out its effects.
 
-Its activities (delivering a turn, following the agent, canceling) are asyncio tasks of their own, so no client's
-disconnect can interrupt one. The run ends with the last of them, and a task that waits for input is then only rows.
+Inputs are handled one at a time and to the end, with no await in between. Whatever has to wait is an exchange or a
+timer, which can only post the next input. The run ends when the machine says so, and a task that waits for input is
+then only rows.
 """
 
 import asyncio
 import logging
+import random
 import time
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
 from gateway.backoff import retry_while_unavailable
+from gateway.engine.contexts import ContextWaiters
+from gateway.engine.run.agent_io.canceling import cancel
+from gateway.engine.run.agent_io.exchange import Exchange
+from gateway.engine.run.agent_io.following import Follower, check
+from gateway.engine.run.agent_io.sending import Sending
+from gateway.engine.run.agent_io.tracing import trace
 from gateway.engine.run.journal import Journal
-from gateway.engine.run.reconcile import Reconciler, references_in
+from gateway.engine.run.machine import effects, inputs
+from gateway.engine.run.machine.effects import Effect, Slot, Timer
+from gateway.engine.run.machine.inputs import Input, TaskChanged
+from gateway.engine.run.machine.state import Following, Phase, RunState
+from gateway.engine.run.machine.step import step
+from gateway.engine.run.pending import Outcome, PendingCommand
+from gateway.engine.run.placement import UNNAMED, Placement
+from gateway.engine.run.reconcile import Reconciler
 from gateway.engine.subscriptions import Subscription
 from gateway.ports.agent import Agent, AgentCallContext, Tenant
 from gateway.ports.store import RunAction, Selection, Store, Write
-from gateway.protocol.commands import Answer, Command, Origin, Stage
+from gateway.protocol.commands import Origin, Turn
+from gateway.protocol.events import Revision
 from gateway.protocol.fold import Fold
-from gateway.protocol.lifecycle import INPUT_REQUIRED, SETTLED, TERMINAL
-from gateway.protocol.model import StreamResponse, Task, TaskState
-from gateway.protocol.records import Key, Progress
+from gateway.protocol.lifecycle import INPUT_REQUIRED, INTERRUPTED, TERMINAL, WORKING
+from gateway.protocol.model import (
+    Message,
+    Part,
+    Role,
+    StreamResponse,
+    Task,
+    TaskState,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
+from gateway.protocol.records import Context, Key, Progress
 
 log = logging.getLogger(__name__)
 
-LINGER = 3.0  # seconds that an agent gets to act on something that it has accepted
-
-
-class Outcome(NamedTuple):
-    answer: Answer
-    task: Task | None = None  # as the command left it, if it was answered in this process
-    seq: int = 0
-
-
-class PendingCommand:
-    """A command at a run. Its outcome is None if this process turns out not to own the run."""
-
-    __slots__ = ("command", "outcome", "pending", "recorded", "subscription", "underway")
-
-    def __init__(self, command: Command, subscription: Subscription | None = None) -> None:
-        self.command = command
-        self.subscription = subscription
-        self.outcome: asyncio.Future[Outcome | None] = asyncio.get_running_loop().create_future()
-        self.pending: tuple[Write, Outcome] | None = None  # the outcome, until this write commits
-        self.recorded = False  # a write that makes it the run's turn has been submitted
-        self.underway = False  # past the point where it could still be turned away
-
-    def resolve(self, outcome: Outcome | None) -> None:
-        if not self.outcome.done():
-            self.outcome.set_result(outcome)
-
-    @property
-    def turned_away(self) -> bool:
-        return self.outcome.done() and not self.outcome.cancelled() and not self.underway
+_RETRIES = (Timer.RETRY, Timer.CANCEL_RETRY)
 
 
 class Host(Protocol):
     """What a run needs from the process around it."""
 
-    @property
-    def store(self) -> Store: ...
+    store: Store
+    contexts: ContextWaiters
 
     def tenant(self, known: Tenant) -> Tenant:
         """The tenant's current config; the known one if it has been removed."""
+
+    def loaded(self, run: "Run") -> None: ...
 
     def committed(self, write: Write) -> None: ...
 
@@ -74,160 +74,213 @@ class Host(Protocol):
 
 
 class Run:
-    def __init__(self, host: Host, tenant: Tenant, key: Key, caller: str, context_id: str) -> None:
+    def __init__(self, host: Host, tenant: Tenant, key: Key, origin: Origin, context_id: str) -> None:
         self.key = key
-        self.store = host.store
-        self.journal = Journal(host.store, key, caller, context_id, self._on_done)
+        self.store, self.contexts = host.store, host.contexts
+        self.journal = Journal(host.store, key, origin.caller, context_id, self._on_done)
         self.reconciler = Reconciler(self.journal)
-        self.progress = Progress()
-        self.origin = Origin(caller)
+        self.placement = Placement(self.journal)
+        self.tenant = tenant  # as of the last input
         self.agents: list[Agent] = [tenant.agent]  # more than one after a reload
-        self.owned = False
-        self.doomed = False  # it was adopted only to be failed
-        self.loaded: asyncio.Event | None = None  # for a run that has to be claimed and read first
-        self.turn_lock = asyncio.Lock()  # held from recording a turn until the agent has answered it
-        self.visits: list[PendingCommand] = []
-        self.follower: asyncio.Task[None] | None = None
-        self.deliverer: asyncio.Task[None] | None = None
-        self.watch_until = 0.0  # an input-required task is followed until then, when the agent may yet move it
+        self.broken = False  # it was adopted only to be failed
         self._host = host
-        self._tenant = tenant
-        self._activities: set[asyncio.Task[None]] = set()
-        self._stopped = False
+        self._origin = origin  # for as long as it has no turn
+        self._state = RunState(key.task_id, tenant)
+        self._inputs: deque[Input] = deque()
+        self._pending: dict[str, PendingCommand] = {}
+        self._sender: Subscription | None = None
+        self._exchanges: dict[Slot, Exchange] = {}
+        self._timers: dict[Timer, asyncio.TimerHandle] = {}
+        self._loading: asyncio.Task[None] | None = None
+        self._heard_at = 0.0
+        self._old_question: TaskStatus | None = None  # that the agent's last snapshot still showed
+        self._gone = False
 
     @property
-    def tenant(self) -> Tenant:
-        if (current := self._host.tenant(self._tenant)) is not self._tenant:
-            self._tenant = current
-            self.agents.append(current.agent)
-        return self._tenant
+    def owned(self) -> bool:
+        return self._state.phase is Phase.OWNED
 
-    @property
-    def needs_following(self) -> bool:
-        state = self.journal.state
-        if state is INPUT_REQUIRED:
-            return time.monotonic() < self.watch_until
-        return state not in TERMINAL
+    # Inputs.
 
-    @property
-    def kept_by_agent(self) -> bool:
-        """The agent holds the task under an id that we know, so it can be asked about it."""
-        return self.tenant.agent.keeps_tasks and bool(self.journal.agent_ref.task_id)
+    def post(self, event: Input) -> None:
+        self._inputs.append(event)
+        if len(self._inputs) > 1:  # an effect has posted it, and it waits for the rest of that step's
+            return
+        try:
+            if (tenant := self._host.tenant(self.tenant)) is not self.tenant:
+                self.tenant = tenant
+                self.agents.append(tenant.agent)
+            while self._inputs and not self._gone:
+                self._state, todo = step(self._state, self._inputs[0], tenant, time.time())
+                for effect in todo:
+                    _EFFECTS[type(effect)](self, effect)
+                self._inputs.popleft()
+        except Exception:
+            self._break()
 
-    def call(self) -> AgentCallContext:
+    def begin(self, pending: PendingCommand, turn: Turn, context: Context | None) -> None:
+        """Start a new task. `context` is given if the agent has named it."""
+        if context := UNNAMED if turn.minted else context:
+            self.place(context)
+        self._pending[turn.id] = pending
+        self.post(inputs.TurnArrived(turn, context is not None and self._can_send(turn)))
+
+    def attend(self, pending: PendingCommand) -> None:
+        """Take a follow-up or a cancel."""
+        command = pending.command
+        self._pending[command.id] = pending
+        if isinstance(command, Turn):
+            self.post(inputs.TurnArrived(command, self._can_send(command)))
+        else:
+            self._origin = command.origin
+            self.post(inputs.CancelArrived(command))
+
+    def _can_send(self, turn: Turn) -> bool:
+        return not turn.request.message.reference_task_ids and self.tenant.agent.is_up(self.journal.agent_ref.endpoint)
+
+    # What exchanges ask of their run.
+
+    def call_context(self) -> AgentCallContext:
+        journal = self.journal
         return AgentCallContext(
-            self.key.tenant, self.origin, self.journal.context_id, self.journal.agent_ref.endpoint, self._earlier
+            self.key.tenant, self.origin, journal.context_id, journal.agent_ref.endpoint, self._earlier
         )
 
-    def save(self) -> None:
-        write = self.journal.write
-        write.action, write.progress = write.action or RunAction.SAVE, self.progress
+    @property
+    def origin(self) -> Origin:
+        return self._state.turn.origin if self._state.turn else self._origin
 
-    def reach_stage(self, stage: Stage) -> None:
-        self.progress.stage = stage
-        self.save()
+    def place(self, context: Context) -> None:
+        self.placement.apply(self.tenant, context)
 
-    async def look_up(self, batch: list[StreamResponse]) -> None:
-        """Learn our ids for the tasks that the batch refers to, which the reconciler cannot wait for."""
-        known = self.reconciler.references
-        if ids := [id for id in references_in(batch) if id not in known]:
-            found = await retry_while_unavailable(
-                lambda: self.store.from_agent_ids(self.key.tenant, self.journal.caller, ids)
-            )
-            known.update(dict.fromkeys(ids, ""), **found)
+    def learn(self, references: dict[str, str]) -> None:
+        self.reconciler.references.update(references)
 
     def take(self, batch: list[StreamResponse]) -> None:
+        statuses = self.reconciler.statuses
         for response in batch:
             self.reconciler.take(response)
-        if self.progress.stage is Stage.DELIVERED and self.journal.state in SETTLED:
-            self.reach_stage(Stage.OVER)
+        self._heard_at = time.time()
+        # A chunk bypasses the machine, once that is watching for silence and while the task is within its limit.
+        if len(batch) > 1 or not batch[0].artifact_update or self.journal.size > self._limit or self._unwatched:
+            self._report(statuses)
 
-    async def take_snapshot(self, task: Task) -> None:
-        batch = [StreamResponse(task=task)]
-        await self.look_up(batch)
-        self.take(batch)
+    def take_snapshot(self, task: Task) -> None:
+        statuses = self.reconciler.statuses
+        self.reconciler.take_snapshot(task)
+        self._heard_at = time.time()
+        unmoved = self.journal.state is WORKING and task.status.state in INTERRUPTED
+        self._old_question = task.status if unmoved else None
+        self._report(statuses, unmoved)
 
-    def conclude(self, state: TaskState, reason: str) -> None:
-        if state is TaskState.FAILED and self.journal.state not in TERMINAL:
-            log.warning("A task failed: %s", reason, extra={"tenant": self.key.tenant, "task": self.key.task_id})
-        self.journal.set_status(state, self.journal.notice(reason))
+    def take_ending(self, update: TaskStatusUpdateEvent, stored: Task) -> None:
+        statuses, turn = self.reconciler.statuses, self._state.turn
+        # A client that did not stream would have been given the stored task.
+        self.reconciler.take_status(update, stored, overrule=not (turn and turn.streaming))
+        self._report(statuses)
 
-    def answer(self, visit: PendingCommand, answer: Answer) -> None:
-        """Tell the visitor, once all that has been recorded so far is committed."""
-        if visit.pending is None:
-            fold = self.journal.fold
-            outcome = Outcome(answer, fold.copy(), fold.seq) if fold else Outcome(answer)
-            visit.pending = self.journal.write, outcome
+    def committed(self) -> asyncio.Future[None]:
+        done = asyncio.get_running_loop().create_future()
+        self.journal.next_write().then.append(lambda: None if done.done() else done.set_result(None))
+        return done
 
-    def spawn(self, activity: Coroutine[None, None, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(self._perform(activity))
-        self._activities.add(task)
-        task.add_done_callback(partial(self._on_finished, activity))
-        return task
+    @property
+    def _unwatched(self) -> bool:
+        return self._state.following is Following.STREAM and not self._timers and self._state.kept_by_agent
 
-    def _on_finished(self, activity: Coroutine[None, None, None], task: asyncio.Task[None]) -> None:
-        activity.close()  # a task that is canceled before its first step never starts it
-        self._retire(task)
+    @property
+    def _limit(self) -> int:
+        return self.origin.max_task_bytes or self.tenant.max_task_bytes
 
-    async def _perform(self, activity: Coroutine[None, None, None]) -> None:
-        try:
-            await activity
-        except Exception:
-            log.exception("A run broke", extra={"tenant": self.key.tenant, "task": self.key.task_id})
-            self._break()
-        # Here rather than in the callback, so that the run's end commits together with its last events.
-        self._retire(asyncio.current_task())
+    def _report(self, statuses_before: int, unmoved: bool = False) -> None:
+        self.post(self._task_now(self.reconciler.statuses != statuses_before, unmoved))
 
-    def _retire(self, task: asyncio.Task[None] | None) -> None:
-        if self._stopped or task not in self._activities:
-            return
-        self._activities.discard(task)
-        if self.journal.state in TERMINAL:
-            self._interrupt()
-        if not self._activities:
-            if self.owned:
-                self.journal.write.action = RunAction.END
-                self._leave()
-            else:
-                self.stop()
+    def _task_now(self, new_status: bool = False, unmoved: bool = False) -> TaskChanged:
+        journal = self.journal
+        assert journal.fold is not None
+        state, problem = journal.state, ""
+        if state not in TERMINAL and journal.size > self._limit:
+            problem = f"The task grew past its limit of {self._limit} bytes"
+        question = journal.fold.task.status if state in INTERRUPTED else None
+        surely = unmoved and journal.agent_ref.at is not None and not self.reconciler.produced
+        return TaskChanged(state, question, new_status and state is INPUT_REQUIRED, unmoved, surely, problem)
 
-    def _interrupt(self) -> None:
-        """The task is over: whoever still waits for the agent can stop. Visitors yet to be heard are left alone."""
-        if self.follower:
-            self.follower.cancel()
-        if self.deliverer:
-            # Only the agent knows whether a follow-up ended the task or came too late, so it gets a moment to say.
-            undecided = self.progress.stage is Stage.SENT and not self.progress.acknowledged
-            if undecided:
-                asyncio.get_running_loop().call_later(LINGER, self.deliverer.cancel)
-            else:
-                self.deliverer.cancel()
+    async def _earlier(self, limit: int) -> list[Task]:
+        selection = Selection(self.key.tenant, self.journal.caller, self.journal.context_id, TaskState.COMPLETED)
+        newest, _ = await retry_while_unavailable(lambda: self.store.tasks(selection, None, limit, True))
+        return [Fold.of(stored).copy() for stored in reversed(newest)]
 
-    def release(self) -> None:
-        """Leave the run for another process."""
-        write = self.journal.write
-        write.progress, write.action = self.progress, RunAction.RELEASE
+    # Effects on the run's row.
+
+    def _write(self, action: RunAction, progress: Progress | None = None) -> Write:
+        write = self.journal.next_write()
+        write.action, write.progress = action, progress
+        return write
+
+    def _claim(self, _: effects.Claim) -> None:
+        self._write(RunAction.CLAIM)
+
+    def _record(self, effect: effects.Record) -> None:
+        turn = effect.progress.turn
+        assert turn is not None
+        if pending := self._pending.get(turn.id):
+            pending.recorded, self._sender = True, pending.subscription
+        self._write(RunAction.BEGIN if turn.id == self.key.task_id else RunAction.RECORD_TURN, effect.progress)
+
+    def _save(self, effect: effects.Save) -> None:
+        self._write(RunAction.SAVE, effect.progress)
+
+    def _mark(self, effect: effects.Mark) -> None:
+        self.journal.next_write().then.append(partial(self.post, inputs.Marked(effect.turn_id)))
+
+    def _load(self, _: effects.Load) -> None:
+        self._loading = asyncio.create_task(self._guarded(self._read_back))
+
+    async def _read_back(self) -> None:
+        progress = await retry_while_unavailable(lambda: self.store.progress(self.key))
+        if stored := await retry_while_unavailable(lambda: self.store.task(self.key)):
+            self.journal.resume(stored)
+            self.reconciler.resume()
+        if progress.turn and progress.turn.minted:
+            self.placement.context = UNNAMED
+        self._host.loaded(self)
+        task = self._task_now() if stored else None
+        self.post(inputs.Loaded(progress, task, bool(self.journal.agent_ref.task_id), self.broken))
+
+    def _release(self, effect: effects.Release) -> None:
+        self._write(RunAction.RELEASE, effect.progress).then.append(self._dismiss)
         self._leave()
 
-    def stop(self) -> None:
+    def _end(self, _: effects.End) -> None:
+        self._write(RunAction.END)
+        self._leave()
+
+    def stop(self, _: effects.Stop | None = None) -> None:
         """Drop the run without writing more."""
         self.journal.discard()
         self._leave()
         self._dismiss()
 
     def _leave(self) -> None:
-        if not self._stopped:
-            self._stopped = True
-            self.journal.close()
-            self._host.remove(self)
-            for task in self._activities:
-                task.cancel()
+        if self._gone:
+            return
+        self._gone = True
+        self.journal.close()
+        self._host.remove(self)
+        for exchange in self._exchanges.values():
+            exchange.close()
+        self._exchanges.clear()
+        for timer in self._timers.values():
+            timer.cancel()
+        if self._loading and self._loading is not asyncio.current_task():
+            self._loading.cancel()
 
     def _dismiss(self) -> None:
-        for visit in self.visits:
-            visit.resolve(None)
+        for pending in self._pending.values():
+            pending.resolve(None)
 
     def _break(self) -> None:
+        log.exception("A run broke", extra={"tenant": self.key.tenant, "task": self.key.task_id})
         self.stop()
         self._host.broke(self)
 
@@ -235,22 +288,164 @@ class Run:
         if write.void:
             self.stop()
             return
-        if error:
-            log.error("A write was refused: %r", error, extra={"tenant": self.key.tenant, "task": self.key.task_id})
+        try:
+            if error:
+                raise error
+            self._host.committed(write)
+            for then in write.then:
+                then()
+        except Exception:
             self._break()
             return
-        self._host.committed(write)
-        for waiter in write.waiters:
-            if not waiter.done():
-                waiter.set_result(None)
-        for visit in self.visits.copy():
-            if visit.pending and visit.pending[0] is write:
-                visit.resolve(visit.pending[1])
-                self.visits.remove(visit)
-        if write.action is RunAction.RELEASE:
-            self._dismiss()
+        if write.action in _REQUESTS:
+            self.post(inputs.Recorded(write.granted))
 
-    async def _earlier(self, limit: int) -> list[Task]:
-        selection = Selection(self.key.tenant, self.journal.caller, self.journal.context_id, TaskState.COMPLETED)
-        newest, _ = await retry_while_unavailable(lambda: self.store.tasks(selection, None, limit, True))
-        return [Fold.of(stored).copy() for stored in reversed(newest)]
+    # Effects on clients.
+
+    def _reply(self, effect: effects.Reply) -> None:
+        if effect.command_id in self._pending:
+            outcome = Outcome(effect.answer, self.journal.fold.view() if self.journal.fold else None)
+            self.journal.next_write().then.append(partial(self._resolve, effect.command_id, outcome))
+
+    def _reply_now(self, effect: effects.ReplyNow) -> None:
+        self._resolve(effect.command_id, Outcome(effect.answer))
+
+    def _resolve(self, command_id: str, outcome: Outcome) -> None:
+        if pending := self._pending.pop(command_id, None):
+            pending.resolve(outcome)
+
+    def _store_answer(self, effect: effects.StoreAnswer) -> None:
+        self.journal.next_write().answers.append((effect.turn.id, effect.answer, bool(effect.turn.key)))
+
+    def _free_key(self, effect: effects.FreeKey) -> None:
+        self.journal.next_write().freed_keys.append(effect.key)
+
+    def _end_sender_stream(self, _: effects.EndSenderStream) -> None:
+        if self._sender:
+            self.journal.next_write().then.append(self._sender.end)
+
+    # Effects on the task.
+
+    def _link(self, effect: effects.Link) -> None:
+        agent_ref = self.journal.agent_ref
+        agent_ref.context_id = effect.context_id or agent_ref.context_id
+        if self._state.first_turn:
+            self.placement.settle(taskless=effect.task_id is None)
+        if effect.task_id is not None:
+            self.reconciler.link(effect.task_id, effect.restamped)
+
+    def _acknowledge(self, effect: effects.Acknowledge) -> None:
+        journal, turn = self.journal, effect.turn
+        if journal.fold is None:
+            self.placement.reserve()
+        self.reconciler.acknowledge(turn, effect.state, effect.reply)
+        if turn.push and journal.fold:
+            journal.next_write().push.append((turn.push, journal.fold.seq))
+
+    def _set_status(self, effect: effects.SetStatus) -> None:
+        self.journal.set_status(effect.state, self._message(effect.message))
+
+    def _add_to_history(self, effect: effects.AddToHistory) -> None:
+        self.reconciler.add_to_history(self._message(effect.message))
+
+    def _restore_question(self, effect: effects.RestoreQuestion) -> None:
+        self.journal.set_status(effect.question.state, effect.question.message, revision=Revision(restored=True))
+
+    def _repeat_question(self, _: effects.RepeatQuestion) -> None:
+        if self._old_question:
+            statuses = self.reconciler.statuses
+            self.reconciler.repeat(self._old_question)
+            self._report(statuses)
+
+    def _message(self, message: Message | str) -> Message:
+        if isinstance(message, str):
+            message = Message(message_id="", role=Role.AGENT, parts=[Part(text=message)])
+        return message if message.message_id else self.reconciler.mapped(message, self.key.task_id)
+
+    # Effects on the agent, and timers.
+
+    def _open(self, slot: Slot, exchange: Exchange, work: Callable[[], Awaitable[None]]) -> None:
+        if earlier := self._exchanges.get(slot):
+            earlier.close()
+        self._exchanges[slot] = exchange
+        exchange.task = asyncio.create_task(self._guarded(work))
+
+    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await work()
+        except Exception:
+            if not self._gone:
+                self._break()
+
+    def _prepare(self, effect: effects.Prepare) -> None:
+        self._open(Slot.DELIVERY, sending := Sending(self, effect.turn), sending.prepare)
+
+    def _send(self, effect: effects.Send) -> None:
+        self._open(Slot.DELIVERY, sending := Sending(self, effect.turn), sending.send)
+
+    def _trace(self, effect: effects.Trace) -> None:
+        self._open(Slot.DELIVERY, exchange := Exchange(self), partial(trace, exchange, effect.turn))
+
+    def _keep_reading(self, _: effects.KeepReading) -> None:
+        self._close(effects.Close(Slot.FOLLOW))
+        self._exchanges[Slot.FOLLOW] = self._exchanges.pop(Slot.DELIVERY)
+
+    def _follow(self, effect: effects.Follow) -> None:
+        self._open(Slot.FOLLOW, follower := Follower(self, effect.complaint), follower.follow)
+
+    def _check(self, effect: effects.Check) -> None:
+        self._open(Slot.CHECK, exchange := Exchange(self), partial(check, exchange, effect.complaint))
+
+    def _ask_to_cancel(self, effect: effects.AskToCancel) -> None:
+        self._open(Slot.CANCEL, exchange := Exchange(self), partial(cancel, exchange, effect.request))
+
+    def _close(self, effect: effects.Close) -> None:
+        if exchange := self._exchanges.pop(effect.slot, None):
+            exchange.close()
+
+    def _start_timer(self, effect: effects.StartTimer) -> None:
+        if earlier := self._timers.get(effect.timer):
+            earlier.cancel()
+        seconds = effect.seconds * random.uniform(0.8, 1) if effect.timer in _RETRIES else effect.seconds
+        self._timers[effect.timer] = asyncio.get_running_loop().call_later(seconds, self._fire, effect.timer)
+
+    def _stop_timer(self, effect: effects.StopTimer) -> None:
+        self._timers.pop(effect.timer).cancel()
+
+    def _fire(self, timer: Timer) -> None:
+        del self._timers[timer]
+        self.post(inputs.TimerFired(timer, self._heard_at))
+
+
+_REQUESTS = (RunAction.BEGIN, RunAction.CLAIM, RunAction.RECORD_TURN)
+_EFFECTS: dict[type[Effect], Callable[[Run, Any], None]] = {
+    effects.Claim: Run._claim,
+    effects.Load: Run._load,
+    effects.Record: Run._record,
+    effects.Save: Run._save,
+    effects.Mark: Run._mark,
+    effects.Release: Run._release,
+    effects.End: Run._end,
+    effects.Stop: Run.stop,
+    effects.Reply: Run._reply,
+    effects.ReplyNow: Run._reply_now,
+    effects.StoreAnswer: Run._store_answer,
+    effects.FreeKey: Run._free_key,
+    effects.EndSenderStream: Run._end_sender_stream,
+    effects.Link: Run._link,
+    effects.Acknowledge: Run._acknowledge,
+    effects.SetStatus: Run._set_status,
+    effects.AddToHistory: Run._add_to_history,
+    effects.RestoreQuestion: Run._restore_question,
+    effects.RepeatQuestion: Run._repeat_question,
+    effects.Prepare: Run._prepare,
+    effects.Send: Run._send,
+    effects.Trace: Run._trace,
+    effects.KeepReading: Run._keep_reading,
+    effects.Follow: Run._follow,
+    effects.Check: Run._check,
+    effects.AskToCancel: Run._ask_to_cancel,
+    effects.Close: Run._close,
+    effects.StartTimer: Run._start_timer,
+    effects.StopTimer: Run._stop_timer,
+}

@@ -1,26 +1,21 @@
-"""A run's pen: it numbers events, folds them into the task, and gathers all that is new into the next write.
+"""A run's journal: it numbers events, folds them into the task, and gathers all that is new into the next write.
 
-Nothing here waits, so whatever a run does between two awaits commits together. The task in memory runs ahead of the
+Nothing here waits, so all that follows from one input commits together. The task in memory runs ahead of the
 database; clients see only what `on_done` has published.
 """
 
-import asyncio
+import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
-from msgspec import Raw
 
 from gateway.ports.store import Store, TaskRow, Write
-from gateway.protocol.events import Event, Kind
+from gateway.protocol.events import Event, Kind, Revision, encode
 from gateway.protocol.fold import Fold
-from gateway.protocol.ids import mint
 from gateway.protocol.lifecycle import SETTLED, SUBMITTED, TERMINAL, advance
 from gateway.protocol.model import (
-    ABSENT,
     Message,
-    Part,
-    Role,
     StreamResponse,
     Task,
     TaskState,
@@ -29,10 +24,14 @@ from gateway.protocol.model import (
 )
 from gateway.protocol.records import AgentRef, Key, Snapshot, StoredTask
 
+log = logging.getLogger(__name__)
+
+_LOGGED_CHARACTERS = 500
 _SHORT_TAIL = 16  # events that a read folds in less time than a snapshot takes to write
 _LONG_TAIL = 256
 _BACKLOG_BYTES = 1 << 20
-_decode_agent_ref = msgspec.json.Decoder(AgentRef).decode
+_NO_REVISION = Revision()
+decode_agent_ref = msgspec.json.Decoder(AgentRef).decode
 
 
 class Journal:
@@ -56,14 +55,13 @@ class Journal:
     def resume(self, stored: StoredTask) -> None:
         self.fold = Fold.of(stored)
         self.state = self.fold.task.status.state
-        self.agent_ref = _decode_agent_ref(stored.agent_ref)
+        self.agent_ref = decode_agent_ref(stored.agent_ref)
         if stored.snapshot:
             self._note(stored.snapshot)
         self.size = self._snapshot_covers + sum(len(event.json) for event in stored.tail)
 
-    @property
-    def write(self) -> Write:
-        """The next write. Asking for it is what schedules it."""
+    def next_write(self) -> Write:
+        """The write that is being gathered, which is begun and submitted if there is none."""
         if self._write is None:
             self._write = Write(self.key, self._epoch, self.caller, self.context_id, self._on_take, self._on_done)
             if self._on_done:
@@ -75,12 +73,6 @@ class Journal:
         """So much waits for the store that no more should be read from the agent."""
         return self._write is not None and self._write.size > _BACKLOG_BYTES
 
-    def committed(self) -> asyncio.Future[None]:
-        """Resolves when all that has been recorded so far is durable."""
-        waiter = asyncio.get_running_loop().create_future()
-        self.write.waiters.append(waiter)
-        return waiter
-
     def close(self) -> None:
         """Start no further write. This also unties the run from its journal, so both are freed without a collection."""
         self._on_done = None
@@ -91,57 +83,60 @@ class Journal:
 
     def agent_ref_changed(self) -> None:
         self._row_changed = True
-        self.write  # noqa: B018
+        self.next_write()
 
-    def create(self, message: Message, state: TaskState, metadata: Raw) -> None:
+    def create(self, message: Message, state: TaskState, agents: Task | None) -> None:
         """Make the task visible, with its first event."""
         self.state = advance(SUBMITTED, state)
         status = TaskStatus(state=self.state, timestamp=datetime.now(UTC))
-        task = Task(
-            id=self.key.task_id, context_id=self.context_id, status=status, history=[message], metadata=metadata
-        )
+        task = Task(id=self.key.task_id, context_id=self.context_id, status=status, history=[message])
+        if agents:
+            task.metadata, task.extra = agents.metadata, agents.extra
         self.fold = Fold(task, 0)
-        self.write.entered.append(self.state)
+        self.next_write().entered.append(self.state)
         self._row_changed = True
         self.record(Kind.TASK, StreamResponse(task=task))
 
     def set_status(
-        self, wanted: TaskState, message: Message | None = None, metadata: Raw = ABSENT, kind: Kind = Kind.STATUS
+        self,
+        wanted: TaskState,
+        message: Message | None = None,
+        source: TaskStatusUpdateEvent | None = None,
+        revision: Revision | None = None,
+        kind: Kind = Kind.STATUS,
     ) -> None:
-        """Every change of state comes through here."""
+        """Every change of state comes through here. `source` is the agent's event, whose metadata is kept."""
         if self.state in TERMINAL:
             return
         state = advance(self.state, wanted)
         if entered := state is not self.state:
             self.state = state
-            self.write.entered.append(state)
-        status = TaskStatus(state=self.state, message=message, timestamp=datetime.now(UTC))
-        update = TaskStatusUpdateEvent(
-            task_id=self.key.task_id, context_id=self.context_id, status=status, metadata=metadata
-        )
+            self.next_write().entered.append(state)
+        status = TaskStatus(state=state, message=message, timestamp=datetime.now(UTC))
+        update = TaskStatusUpdateEvent(task_id=self.key.task_id, context_id=self.context_id, status=status)
+        if source:
+            update.metadata, update.extra, status.extra = source.metadata, source.extra, source.status.extra
         self._row_changed = True
-        event = self.record(kind, StreamResponse(status_update=update))
+        event = self.record(kind, StreamResponse(status_update=update), revision)
+        if entered and state is TaskState.FAILED:
+            cause = " ".join([part.text for part in message.parts if part.text])[:_LOGGED_CHARACTERS] if message else ""
+            where = {"tenant": self.key.tenant, "task": self.key.task_id}
+            log.warning("A task failed: %s", cause or "its agent gave no reason", extra=where)
         if entered and state in SETTLED and self.fold:
-            event.task = self.fold.copy()
+            event.view = self.fold.view()
 
-    def notice(self, text: str) -> Message:
-        """A message in the gateway's own words."""
-        return Message(
-            message_id=mint(),
-            task_id=self.key.task_id,
-            context_id=self.context_id,
-            role=Role.AGENT,
-            parts=[Part(text=text)],
-        )
-
-    def record(self, kind: Kind, response: StreamResponse) -> Event:
+    def record(self, kind: Kind, response: StreamResponse, revision: Revision | None = None) -> Event:
         assert self.fold is not None
         event = Event.of(self.fold.seq + 1, kind, response)
+        size = len(event.json)
+        if revision is not None and revision != _NO_REVISION:
+            event.revision = encode(revision)
+            size += len(event.revision)
         self.fold.apply(event)
-        write = self.write
+        write = self._write or self.next_write()
         write.events.append(event)
-        write.size += len(event.json)
-        self.size += len(event.json)
+        write.size += size
+        self.size += size
         return event
 
     def _on_take(self, write: Write) -> None:
@@ -150,6 +145,7 @@ class Journal:
             return
         snapshot = None
         if write.events and self._snapshot_due(fold.seq - self._snapshot_seq):
+            write.archive = fold.archive()
             snapshot = fold.snapshot(self.size)
             self._note(snapshot)
         if snapshot or self._row_changed:

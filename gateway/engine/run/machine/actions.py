@@ -1,0 +1,63 @@
+"""What turns, cancels and deadlines all do to a task: answer its sender, make it visible, and end it."""
+
+from gateway.engine.run.machine.effects import Acknowledge, Reply, SetStatus, StoreAnswer, Timer
+from gateway.engine.run.machine.state import RunState
+from gateway.protocol.commands import TAKEN_UP, Answer, Stage
+from gateway.protocol.lifecycle import SUBMITTED, TERMINAL, WORKING
+from gateway.protocol.model import Message, Task, TaskState
+from gateway.protocol.records import Progress
+
+
+def progress(run: RunState) -> Progress:
+    return Progress(run.turn, run.stage, run.acknowledged, run.cancel_pending, run.owed, run.busy_since)
+
+
+def backoff(attempts: int) -> float:
+    return min(0.1 * 1.5 ** min(attempts, 20), 5)
+
+
+def reply(run: RunState, turn_id: str, answer: Answer) -> None:
+    """Answer a turn, and the retries that have joined it."""
+    run.emit(Reply(turn_id, answer))
+    if run.twins:
+        run.effects += [Reply(twin.id, answer) for twin in run.twins if twin.original == turn_id]
+        run.twins = tuple(twin for twin in run.twins if twin.original != turn_id)
+
+
+def answer_sender(run: RunState, answer: Answer) -> None:
+    """Answer the current turn, which has been recorded."""
+    assert run.turn is not None
+    # That a first turn was taken up needs no row of its own: the task's being there says so.
+    if answer.message or answer.refusal or answer.again or not run.first_turn:
+        run.emit(StoreAnswer(run.turn, answer))
+    reply(run, run.turn.id, answer)
+
+
+def acknowledge(run: RunState, answer: Answer = TAKEN_UP, agents_reply: Task | None = None) -> None:
+    """Put the current turn's message among the task's events, and tell its sender."""
+    if run.acknowledged or run.stage is Stage.OVER:
+        return
+    assert run.turn is not None
+    run.acknowledged = True
+    run.stop_timer(Timer.ACKNOWLEDGE)
+    if run.task not in TERMINAL:
+        at_work = run.task is not None or (agents_reply is not None and agents_reply.status.state is WORKING)
+        run.task, run.question = WORKING if at_work else SUBMITTED, None
+        run.emit(Acknowledge(run.turn, run.task, agents_reply))
+    answer_sender(run, answer)
+
+
+def conclude(run: RunState, state: TaskState, message: Message | str) -> None:
+    """End the task, unless it has ended."""
+    if run.task is None:
+        acknowledge(run)
+    if run.task is not None and run.task not in TERMINAL:
+        run.task, run.question = state, None
+        run.emit(SetStatus(state, message))
+
+
+def abort(run: RunState, state: TaskState, reason: str) -> None:
+    """End a task that the agent may still be at work on, and then tell the agent."""
+    if run.task not in TERMINAL:
+        conclude(run, state, reason)
+        run.must_tell = run.kept_by_agent
