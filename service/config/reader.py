@@ -56,7 +56,7 @@ def _scalar_reader(kind: Any, key: str) -> Callable[[str], Any]:
     if kind is bool:
         return units.boolean
     if kind is int:
-        return units.size if "bytes" in key else units.integer
+        return units.size if "bytes" in key or key == "memory" else units.integer
     if "_per_" in key:
         return units.number
     if key == "retention":  # to take `30` for seconds would delete a month's tasks

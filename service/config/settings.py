@@ -33,6 +33,12 @@ class MetricsSettings(Section, frozen=True, kw_only=True):
     public: bool = False
 
 
+class CorsSettings(Section, frozen=True, kw_only=True):
+    """The origins whose pages may call the gateway from a browser."""
+
+    origins: tuple[Text, ...] = ()
+
+
 class ServiceSettings(Section, frozen=True, kw_only=True):
     """The top-level keys that concern the process and its database."""
 
@@ -45,6 +51,7 @@ class ServiceSettings(Section, frozen=True, kw_only=True):
     database_schema: Text | None = None
     data_dir: Text = "./state"
     workers: Annotated[int, Meta(ge=1, le=256)] = 1
+    memory: Annotated[int, Meta(ge=1)] | None = None
     default_agent: Text | None = None
     lease: Annotated[float, Meta(ge=0.5)] = 10
     shutdown_delay: Annotated[float, Meta(ge=0)] = 0
@@ -52,6 +59,7 @@ class ServiceSettings(Section, frozen=True, kw_only=True):
     retention: Seconds | None = None
     webhooks: WebhookSettings = WebhookSettings()
     wire: WireLimits = WireLimits()
+    cors: CorsSettings = CorsSettings()
     mcp: McpSettings = McpSettings()
     metrics: MetricsSettings = MetricsSettings()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -65,6 +73,13 @@ class Timeouts(Section, frozen=True, kw_only=True):
     input: Seconds | None = None
 
 
+class QueueSettings(Section, frozen=True, kw_only=True):
+    """How many turns may wait for an agent, and for how long."""
+
+    max: Annotated[int, Meta(ge=0)] = 100_000
+    max_wait: Seconds = 86_400
+
+
 class Delivery(Section, frozen=True, kw_only=True):
     """The keys of an entry under `agents` that say how the gateway delivers a message and follows its task."""
 
@@ -73,6 +88,8 @@ class Delivery(Section, frozen=True, kw_only=True):
     timeouts: Timeouts = Timeouts()
     call: CallMode = "auto"
     shared_contexts: bool = False
+    concurrency: Annotated[int, Meta(ge=1)] | None = None
+    queue: QueueSettings = QueueSettings()
 
 
 class AgentConfig(Struct, frozen=True):
