@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gateway.admission.limits import Limits
 from gateway.ports.calls import Call
+from gateway.protocol.commands import Priority
 
 # A configured caller's id is its name, which has no "@" or "#"; an issuer's user is "<issuer URL>#<claim>".
 LOCAL = "@local"
@@ -22,6 +23,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     scopes: tuple[str, ...] = ()
     operator: bool = False
     anonymous: bool = False
+    priority: Priority = "normal"
     max_wait: float | None = None  # seconds after which a blocking send returns the task as it stands
     valid_until: float = inf  # Unix time at which the credential expires, or is due to be checked again
 

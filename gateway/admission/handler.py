@@ -210,6 +210,7 @@ class RequestHandler:
             caller=caller.id,
             anonymous=caller.anonymous,
             scopes=caller.scopes,
+            priority=caller.priority,
             extensions=call.extensions,
             trace=context.observation.trace if context.observation else (),
             sealed_credential=sealed_credential(self._vault, call, context.tenant, caller.id)

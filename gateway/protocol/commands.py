@@ -2,6 +2,7 @@
 
 import hashlib
 from enum import IntEnum
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -10,6 +11,8 @@ from gateway.protocol.errors import A2AError, Refusal
 from gateway.protocol.events import encode
 from gateway.protocol.model import CancelTaskRequest, Message, SendMessageRequest, TaskStatus
 
+Priority = Literal["high", "normal", "low"]
+
 
 class Origin(Struct, frozen=True, omit_defaults=True):
     """On whose behalf an agent is called. It is stored with the run, so that another process can carry on."""
@@ -17,6 +20,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     caller: str
     anonymous: bool = False
     scopes: tuple[str, ...] = ()
+    priority: Priority = "normal"
+    account: str = ""  # whose limits and share of a queue it uses, if that is not `caller`: an end user's backend
     extensions: tuple[str, ...] = ()
     trace: tuple[tuple[str, str], ...] = ()  # trace context headers
     sealed_credential: bytes = b""  # the caller's own, for an agent that is configured to receive it

@@ -29,6 +29,7 @@ NEED_RESTART = (
         "database_schema",
         "data_dir",
         "workers",
+        "memory",
         "lease",
         "wire",
     ),

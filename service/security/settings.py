@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from gateway.admission.limits import Limits
+from gateway.protocol.commands import Priority
 
 Text = Annotated[str, Meta(min_length=1)]
 Url = Annotated[str, Meta(pattern=r"^https?://[!-~]+\Z")]
@@ -34,6 +35,7 @@ class CallerSettings(Section, frozen=True, kw_only=True):
     scopes: tuple[Scope, ...] = ()
     operator: bool = False
     max_wait: Seconds | None = None
+    priority: Priority = "normal"
     limits: Limits = Limits()
 
 

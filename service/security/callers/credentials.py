@@ -37,6 +37,7 @@ class Credentials:
                 scopes=tuple(sorted(set(each.scopes))),
                 operator=each.operator,
                 max_wait=each.max_wait,
+                priority=each.priority,
             )
             self._by_key |= {api_keys.configured_digest(key): caller for key in several(each.api_key)}
             self._by_name |= dict.fromkeys(several(each.certificate), caller)

@@ -1,5 +1,5 @@
 {{- $config := .Values.config }}
-{{- $fixed := pick $config "trusted_proxies" "database" "database_direct" "database_schema" "workers" "lease" "wire" "tls" "secret_key" "previous_secret_keys" }}
+{{- $fixed := pick $config "trusted_proxies" "database" "database_direct" "database_schema" "workers" "memory" "lease" "wire" "tls" "secret_key" "previous_secret_keys" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
