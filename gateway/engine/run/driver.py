@@ -30,17 +30,14 @@ from gateway.engine.run.machine.step import step
 from gateway.engine.run.pending import Outcome, PendingCommand
 from gateway.engine.run.placement import UNNAMED, Placement
 from gateway.engine.run.reconcile import Reconciler
+from gateway.engine.run.task_effects import TASK_EFFECTS
 from gateway.engine.subscriptions import Subscription
 from gateway.ports.agent import Agent, AgentCallContext, Tenant
 from gateway.ports.store import RunAction, Selection, Store, Write
 from gateway.protocol.commands import Origin, Turn
-from gateway.protocol.events import Revision
 from gateway.protocol.fold import Fold
 from gateway.protocol.lifecycle import INPUT_REQUIRED, INTERRUPTED, TERMINAL, WORKING
 from gateway.protocol.model import (
-    Message,
-    Part,
-    Role,
     StreamResponse,
     Task,
     TaskState,
@@ -179,6 +176,12 @@ class Run:
         self.reconciler.take_status(update, stored, overrule=not (turn and turn.streaming))
         self._report(statuses)
 
+    def _repeat_question(self, _: effects.RepeatQuestion) -> None:
+        if self._old_question:
+            statuses = self.reconciler.statuses
+            self.reconciler.repeat(self._old_question)
+            self._report(statuses)
+
     def committed(self) -> asyncio.Future[None]:
         done = asyncio.get_running_loop().create_future()
         self.journal.next_write().then.append(lambda: None if done.done() else done.set_result(None))
@@ -314,53 +317,9 @@ class Run:
         if pending := self._pending.pop(command_id, None):
             pending.resolve(outcome)
 
-    def _store_answer(self, effect: effects.StoreAnswer) -> None:
-        self.journal.next_write().answers.append((effect.turn.id, effect.answer, bool(effect.turn.key)))
-
-    def _free_key(self, effect: effects.FreeKey) -> None:
-        self.journal.next_write().freed_keys.append(effect.key)
-
     def _end_sender_stream(self, _: effects.EndSenderStream) -> None:
         if self._sender:
             self.journal.next_write().then.append(self._sender.end)
-
-    # Effects on the task.
-
-    def _link(self, effect: effects.Link) -> None:
-        agent_ref = self.journal.agent_ref
-        agent_ref.context_id = effect.context_id or agent_ref.context_id
-        if self._state.first_turn:
-            self.placement.settle(taskless=effect.task_id is None)
-        if effect.task_id is not None:
-            self.reconciler.link(effect.task_id, effect.restamped)
-
-    def _acknowledge(self, effect: effects.Acknowledge) -> None:
-        journal, turn = self.journal, effect.turn
-        if journal.fold is None:
-            self.placement.reserve()
-        self.reconciler.acknowledge(turn, effect.state, effect.reply)
-        if turn.push and journal.fold:
-            journal.next_write().push.append((turn.push, journal.fold.seq))
-
-    def _set_status(self, effect: effects.SetStatus) -> None:
-        self.journal.set_status(effect.state, self._message(effect.message))
-
-    def _add_to_history(self, effect: effects.AddToHistory) -> None:
-        self.reconciler.add_to_history(self._message(effect.message))
-
-    def _restore_question(self, effect: effects.RestoreQuestion) -> None:
-        self.journal.set_status(effect.question.state, effect.question.message, revision=Revision(restored=True))
-
-    def _repeat_question(self, _: effects.RepeatQuestion) -> None:
-        if self._old_question:
-            statuses = self.reconciler.statuses
-            self.reconciler.repeat(self._old_question)
-            self._report(statuses)
-
-    def _message(self, message: Message | str) -> Message:
-        if isinstance(message, str):
-            message = Message(message_id="", role=Role.AGENT, parts=[Part(text=message)])
-        return message if message.message_id else self.reconciler.mapped(message, self.key.task_id)
 
     # Effects on the agent, and timers.
 
@@ -419,6 +378,7 @@ class Run:
 
 _REQUESTS = (RunAction.BEGIN, RunAction.CLAIM, RunAction.RECORD_TURN)
 _EFFECTS: dict[type[Effect], Callable[[Run, Any], None]] = {
+    **TASK_EFFECTS,
     effects.Claim: Run._claim,
     effects.Load: Run._load,
     effects.Record: Run._record,
@@ -429,14 +389,7 @@ _EFFECTS: dict[type[Effect], Callable[[Run, Any], None]] = {
     effects.Stop: Run.stop,
     effects.Reply: Run._reply,
     effects.ReplyNow: Run._reply_now,
-    effects.StoreAnswer: Run._store_answer,
-    effects.FreeKey: Run._free_key,
     effects.EndSenderStream: Run._end_sender_stream,
-    effects.Link: Run._link,
-    effects.Acknowledge: Run._acknowledge,
-    effects.SetStatus: Run._set_status,
-    effects.AddToHistory: Run._add_to_history,
-    effects.RestoreQuestion: Run._restore_question,
     effects.RepeatQuestion: Run._repeat_question,
     effects.Prepare: Run._prepare,
     effects.Send: Run._send,

@@ -124,6 +124,7 @@ class Link(Effect):
 
     task_id: str | None
     context_id: str
+    first_turn: bool
     restamped: TaskStatus | None = None
 
 

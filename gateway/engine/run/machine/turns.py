@@ -226,7 +226,7 @@ def on_unreachable(run: RunState, news: Unreachable) -> None:
 
 def on_accepted(run: RunState, news: Accepted) -> None:
     assert run.turn is not None
-    run.emit(Link(news.task_id, news.context_id, news.restamped))
+    run.emit(Link(news.task_id, news.context_id, run.first_turn, news.restamped))
     run.has_agent_id |= bool(news.task_id)
     acknowledge(run, Answer(activated=news.activated) if news.activated else TAKEN_UP, news.task)
     run.delivered += (run.turn.digest,)
@@ -246,7 +246,7 @@ def on_accepted(run: RunState, news: Accepted) -> None:
 
 def on_answered(run: RunState, news: Answered) -> None:
     assert run.turn is not None
-    run.emit(Link(None, news.context_id))
+    run.emit(Link(None, news.context_id, run.first_turn))
     message = news.message if run.task is None else replace(news.message, task_id=run.task_id)
     answer = Answer(message=message, activated=news.activated)
     if run.task is None:

@@ -1,0 +1,1 @@
+"""The run's machine on its own: no clock, socket or database."""
