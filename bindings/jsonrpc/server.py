@@ -24,6 +24,7 @@ from gateway.protocol.model import ABSENT
 
 # Several SDKs discard the body of any other status, so an error is a 200 unless HTTP software has to act on it.
 _HTTP_STATUSES = frozenset({401, 402, 403, 413, 429})
+_EVENT_STREAM = "text/event-stream"
 _MAX_ID_BYTES = 1024  # it is echoed in every event
 
 
@@ -76,6 +77,10 @@ class JsonRpcServer:
             error = presentable(failure)
             status = SPELLINGS[error.reason].http
             status = status if status in _HTTP_STATUSES else 200
+            if status == 200 and call.version == v03.VERSION and call.headers.get("accept") == _EVENT_STREAM:
+                # The 0.3 SDKs read nothing else in answer to a stream, and would lose the cause.
+                await reply(send, 200, _EVENT_STREAM.encode(), _error_event(request_id, call.version, error), [])
+                return
             await reply(send, status, JSON_TYPE, _error_body(request_id, call.version, error), error_headers(error))
             return
         await reply(send, 200, JSON_TYPE, b"%b%b}" % (before, result), activation_headers(call))

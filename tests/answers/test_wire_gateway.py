@@ -324,3 +324,12 @@ async def test_mcp_gives_an_answer_that_is_only_in_the_history(wire, stub, tenan
         text = await response.text()
     reply = json.loads(text[text.index("{") :])["result"]
     assert (reply["structuredContent"]["text"], json.dumps(reply["content"]).count("Nine.")) == ("Nine.", 1)
+
+
+async def test_a_03_client_that_reads_only_events_gets_a_refusal_as_one(wire, stub):
+    stub.routes["/"] = error(-32603, "ledger is locked")
+    message = {"kind": "message", "messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "?"}]}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": message}}
+    async with wire.http.post(f"{wire.url}/stub", json=call, headers=SHOP | {"accept": "text/event-stream"}) as reply:
+        assert (reply.status, reply.content_type) == (200, "text/event-stream")
+        assert json.loads((await reply.text()).removeprefix("data: "))["error"]["message"] == "ledger is locked"

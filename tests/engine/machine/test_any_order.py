@@ -2,6 +2,8 @@
 
 import os
 from collections import Counter
+from functools import partial
+from random import Random
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, seed, settings
@@ -16,9 +18,10 @@ from gateway.protocol.model import TaskState
 from tests.engine.machine.world import MESSAGE, Settings, World
 from tests.harness import ROOT
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 1200))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 500))
+_STORIES = 16  # for each example
 ERROR = A2AError(Reason.INVALID_PARAMS, "no such hotel")
-STATES = [WORKING, WORKING, INPUT_REQUIRED, INPUT_REQUIRED, INPUT_REQUIRED, AUTH_REQUIRED, TaskState.COMPLETED]
+STATES = [WORKING, INPUT_REQUIRED, AUTH_REQUIRED, TaskState.COMPLETED]
 SETTINGS = st.builds(
     Settings,
     keeps_tasks=st.sampled_from([True] * 5 + [False]),
@@ -30,6 +33,10 @@ SETTINGS = st.builds(
 )
 
 
+def _name(outcome):
+    return outcome if isinstance(outcome, str) else repr(outcome).removesuffix("()")
+
+
 class Story:
     """Makes one of the moves that are possible, and keeps what clients and the agent are entitled to."""
 
@@ -38,31 +45,34 @@ class Story:
         self.retries = []  # of turns that had certainly not ended
         self.agent_owes = 0  # turns that it has accepted and not ended, for as long as it must be waited for
         self.refused_a_cancel = False
+        self.odds = {"commit": 2, "load": 2, "adopt": 2, "DELIVERY": 1, "accept": 1, "Prepared": 1}
+
+    def choose(self, options):
+        """Each story has its own odds, most of them low, so that some go far down a road that others leave early."""
+        for name in options:
+            self.odds.setdefault(name, self.rng.choice([0.001, 0.1, 1, 1]))
+        return options[self.rng.choices([*options], [self.odds[name] for name in options])[0]]
 
     def moves(self):
-        world, rng = self.world, self.rng
+        world, moves = self.world, {}
         if world.must_commit:
-            yield from [lambda: world.commit(granted=rng.random() < 0.8)] * 8
+            moves["commit"] = lambda: world.commit(granted=self.rng.random() < 0.8)
         if "load" in world.exchanges:
-            yield from [world.load] * 8
+            moves["load"] = world.load
         if world.timers:
-            yield from [world.fire] * 2
-        if world.stored_task.state:
-            yield from [self.follow_up] * 3
-            yield world.cancel
+            moves[min(world.timers, key=world.timers.get).name] = world.fire
+        if world.stored_task.state and len(world.unanswered) < 4:
+            moves |= {"follow-up": self.follow_up, "cancel": world.cancel}
         if world.state:
-            yield lambda: rng.choice(self.troubles)()
+            events = inputs.Drained(False), inputs.Drained(True), inputs.DatabaseAway(), inputs.SenderLeft()
+            troubles = {repr(event): partial(world.post, event) for event in events}
+            moves["trouble"] = lambda: self.choose(troubles | {"crash": world.crash, "break": self.break_down})()
         elif world.row:
-            yield from [world.adopt] * 8
+            moves["adopt"] = world.adopt
         for slot, exchange in world.exchanges.items():
             if isinstance(slot, Slot):
-                yield from [lambda slot=slot, exchange=exchange: self.answer(slot, exchange)] * 4
-
-    @property
-    def troubles(self):
-        world = self.world
-        events = inputs.Drained(False), inputs.Drained(True), inputs.DatabaseAway(), inputs.SenderLeft()
-        return [world.crash, world.crash, self.break_down, *(lambda event=event: world.post(event) for event in events)]
+                moves[slot.name] = partial(self.answer, slot, exchange)
+        return moves
 
     def break_down(self):
         self.world.crash()
@@ -93,10 +103,10 @@ class Story:
             ending = inputs.FollowFailed(ERROR) if isinstance(exchange, effects.Follow) else inputs.StreamEnded(None)
             outcomes = [*STATES, ending, "unmoved", "too large"]
         elif isinstance(exchange, effects.Prepare):
-            outcomes = [inputs.Prepared(), inputs.Prepared(), unreachable]
+            outcomes = [inputs.Prepared(), unreachable]
         elif isinstance(exchange, effects.Send):
             others = [unreachable, inputs.ReplyLost(), inputs.Refused(ERROR, True), inputs.Answered(MESSAGE, "", ())]
-            outcomes = ["accept"] * 5 + others + [inputs.TaskLost(ERROR), "stale"] * world.task.has_agent_id
+            outcomes = ["accept", *others, *[inputs.TaskLost(ERROR), "stale"] * world.task.has_agent_id]
         elif isinstance(exchange, effects.Trace):
             outcomes = [inputs.NotTraced(), *["accept"] * world.settings.keeps_tasks]
         elif slot is Slot.CHECK:
@@ -104,14 +114,14 @@ class Story:
         else:
             failures = [inputs.CancelFailed(True), inputs.CancelFailed(False), inputs.CancelRefused(ERROR)]
             outcomes = [*failures, inputs.CancelAccepted(), inputs.NothingToCancel("gone"), TaskState.CANCELED]
-        match outcome := rng.choice(outcomes):
+        match outcome := self.choose({_name(each): each for each in outcomes}):
             case "accept":
-                asked = rng.choice(STATES)
+                asked = self.choose({state: state for state in STATES})
                 continues = exchange.turn.before and exchange.turn.before.state is AUTH_REQUIRED
-                self.agent_owes = max(self.agent_owes + (not continues), 1)
+                self.agent_owes = max(self.agent_owes + (not continues), 1) * world.settings.keeps_tasks
                 following = Slot.FOLLOW in world.exchanges
                 world.accept(asked)
-                self.agent_owes -= asked is INPUT_REQUIRED and not following
+                self.agent_owes = max(self.agent_owes - (asked is INPUT_REQUIRED and not following), 0)
             case "stale":
                 world.post(inputs.ShowedOldTask())
             case "unmoved":
@@ -131,9 +141,9 @@ class Story:
         world = self.world
         self.send(b"first")
         for _ in range(length):
-            if not (moves := list(self.moves())):
+            if not (moves := self.moves()):
                 break
-            move, stored, began = self.rng.choice(moves), world.stored_task, world.now
+            move, stored, began = self.choose(moves), world.stored_task, world.now
             had_run = world.state is not None
             move()
             assert stored.state not in TERMINAL or world.stored_task.state is stored.state, "an end was not final"
@@ -193,10 +203,10 @@ def test_the_promises_hold_in_any_order_and_every_move_in_the_diagrams_is_made(m
         suppress_health_check=list(HealthCheck),
         phases=[Phase.generate, Phase.shrink],
     )
-    @given(SETTINGS, st.randoms(use_true_random=True), st.integers(1, 8))
-    def stories(settings, rng, tens):
-        for length in (tens, 5 * tens, 10 * tens, 80):
-            play(settings, rng, length)
+    @given(SETTINGS, st.binary(min_size=8, max_size=8), st.integers(20, 80))
+    def stories(settings, choices, length):
+        for number in range(_STORIES):
+            play(settings, Random(f"{settings} {choices} {number}"), length if number else length // 10)
 
     stories()
     drawn = {("delivery", *move) for move in DELIVERY_MOVES} | {("canceling", *move) for move in CANCEL_MOVES}

@@ -67,7 +67,7 @@ class Save(Effect):
 
 
 class Mark(Effect):
-    """Say when all that has been saved is durable, since only then may the turn be sent."""
+    """Say when all that has been saved is durable, since only then may the turn go on."""
 
     turn_id: str
 

@@ -146,6 +146,8 @@ class RunState(Struct):
     delivery: Delivery = Delivery.IDLE
     recording: TurnArrived | None = None  # becomes the current turn if its commit is granted
     abandoned: bool = False  # the sender of `recording` has been turned away
+    marks: int = 0  # that have yet to commit
+    durable_for: str = ""  # the turn whose mark committed last
     attempts: int = 0  # that did not reach the agent
     lost_replies: int = 0
     inherited: bool = False  # another process recorded it

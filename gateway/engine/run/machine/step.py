@@ -75,7 +75,7 @@ def _advance(run: RunState) -> None:
 
 def _is_idle(run: RunState) -> bool:
     quiet = run.delivery is Delivery.IDLE and run.following is Following.IDLE and not run.checking
-    return quiet and run.canceling is Canceling.IDLE
+    return quiet and run.canceling is Canceling.IDLE and not run.waiting
 
 
 def _is_movable(run: RunState) -> bool:

@@ -82,8 +82,14 @@ def advance(run: RunState) -> None:
         else:
             on_last_word(run)
     while run.waiting and (run.delivery is Delivery.IDLE or run.task in TERMINAL):
-        arrival, run.waiting = run.waiting[0], run.waiting[1:]
-        if error := _objection(run):
+        arrival, error = run.waiting[0], _objection(run)
+        if arrival.turn.key and run.turn and not error and run.durable_for != arrival.turn.id:
+            # The store may refuse this turn's record, and the last turn's progress must not be lost with that.
+            if not run.marks:
+                _mark(run, arrival.turn)
+            break
+        run.waiting = run.waiting[1:]
+        if error:
             reply(run, arrival.turn.id, Answer.refusing(error))
         else:
             _record(run, arrival)
@@ -187,10 +193,16 @@ def on_prepared(run: RunState, _: Prepared) -> None:
     assert run.turn is not None
     run.stage = Stage.SENT
     run.move_delivery(Delivery.MARKING)
-    run.emit(Mark(run.turn.id))
+    _mark(run, run.turn)
+
+
+def _mark(run: RunState, turn: Turn) -> None:
+    run.marks += 1
+    run.emit(Mark(turn.id))
 
 
 def on_marked(run: RunState, marked: Marked) -> None:
+    run.marks, run.durable_for = run.marks - 1, marked.turn_id
     if run.delivery is Delivery.MARKING and run.turn and run.turn.id == marked.turn_id:
         _send(run)
 
