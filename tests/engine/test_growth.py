@@ -8,8 +8,9 @@ import pytest
 from msgspec import Raw
 
 from gateway.protocol import fold
-from gateway.protocol.model import StreamResponse, TaskState
+from gateway.protocol.model import GetTaskRequest, StreamResponse, TaskState
 from gateway.protocol.records import Key
+from storage.retention import purge
 from tests.engine.conftest import ask, chunk, read_all, said, status, task
 from tests.harness import eventually
 
@@ -110,3 +111,26 @@ async def test_a_lone_quick_task_costs_two_commits(replica, played, monkeypatch,
     await replica.send(ask())
     await replica.store.flush()
     assert batches == [1, 1]
+
+
+async def test_a_turn_reads_no_more_at_the_end_of_a_long_conversation_than_near_its_start(replica, played):
+    task_id, sizes, texts = "", [], []
+    for turn in range(60):
+        played.play([task(WORKING), status(TaskState.INPUT_REQUIRED, said(f"question {turn}"))])
+        request = ask(f"{turn} {'x' * 20_000}", task_id=task_id)
+        request.configuration.history_length = 1
+        answered = await replica.send(request)
+        task_id, texts = answered.id, [*texts, request.message.parts[0].text, f"question {turn}"]
+        assert [message.parts[0].text for message in answered.history] == texts[-2:-1]
+        stored = await replica.store.task(Key("billing", task_id))
+        sizes.append(
+            sum(len(event.json) for event in stored.tail) + len(stored.snapshot.task if stored.snapshot else "")
+        )
+    assert max(sizes[40:]) < 1.1 * max(sizes[:20])
+    for length in (None, 0, 3, 50, 119, 500):
+        whole = await replica.engine.get(replica.admitted(), GetTaskRequest(id=task_id, history_length=length))
+        expected = texts[:-1] if length is None else texts[:-1][max(119 - length, 0) :]
+        assert [message.parts[0].text for message in whole.history] == expected
+    await replica.store.flush()
+    assert await purge(replica.store.pool, caller="shop") == (1, 0)
+    assert await replica.store.archives(Key("billing", task_id), 0, 119) == []

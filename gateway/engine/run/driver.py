@@ -189,7 +189,9 @@ class Run:
 
     @property
     def _unwatched(self) -> bool:
-        return self._state.following is Following.STREAM and not self._timers and self._state.kept_by_agent
+        if Timer.SILENCE in self._timers:
+            return False
+        return self._state.following is Following.STREAM and self._state.kept_by_agent and not self._state.checking
 
     @property
     def _limit(self) -> int:
@@ -350,7 +352,7 @@ class Run:
         self._exchanges[Slot.FOLLOW] = self._exchanges.pop(Slot.DELIVERY)
 
     def _follow(self, effect: effects.Follow) -> None:
-        self._open(Slot.FOLLOW, follower := Follower(self, effect.complaint), follower.follow)
+        self._open(Slot.FOLLOW, follower := Follower(self, effect.complaint, cut=effect.cut), follower.follow)
 
     def _check(self, effect: effects.Check) -> None:
         self._open(Slot.CHECK, exchange := Exchange(self), partial(check, exchange, effect.complaint))

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.ports.store import Store, TaskRow, Write
 from gateway.protocol.events import Event, Kind, Revision, encode
@@ -116,6 +117,9 @@ class Journal:
         update = TaskStatusUpdateEvent(task_id=self.key.task_id, context_id=self.context_id, status=status)
         if source:
             update.metadata, update.extra, status.extra = source.metadata, source.extra, source.status.extra
+        if entered and state is TaskState.FAILED and message:
+            # Microsoft's client, for one, shows only the end of a failed task's history: the user's own words.
+            revision = replace(revision or Revision(), history=[*(revision.history if revision else ()), message])
         self._row_changed = True
         event = self.record(kind, StreamResponse(status_update=update), revision)
         if entered and state is TaskState.FAILED:

@@ -13,7 +13,7 @@ from gateway.protocol.commands import Turn
 from gateway.protocol.events import Kind, Revision
 from gateway.protocol.fold import Fold, merge
 from gateway.protocol.ids import mint
-from gateway.protocol.lifecycle import INTERRUPTED, SETTLED, SUBMITTED, TERMINAL, advance
+from gateway.protocol.lifecycle import INTERRUPTED, SETTLED, SUBMITTED, TERMINAL, WORKING, advance
 from gateway.protocol.model import (
     ABSENT,
     Artifact,
@@ -67,15 +67,21 @@ class Reconciler:
         message = replace(turn.request.message, task_id=journal.key.task_id, context_id=journal.context_id)
         if journal.fold is None:
             journal.create(message, state, reply)
-            return
-        revision = Revision()
+        else:
+            journal.set_status(state, message, revision=self._turn_over(turn, reply), kind=Kind.MESSAGE)
+        if reply and reply.status.state is WORKING and reply.status.message and not self.has_seen(reply.status.message):
+            # So that it opens the sender's stream as it opened the agent's. As an update it would pass for a token.
+            self._status(TaskStatusUpdateEvent(task_id="", context_id="", status=reply.status), None)
+
+    def _turn_over(self, turn: Turn, reply: Task | None) -> Revision:
+        journal, revision = self._journal, Revision()
         if turn.before:
             # LangGraph opens each turn as a task that has just been submitted, and shows nothing of the last.
             if reply and (reply.status.state is SUBMITTED or journal.agent_ref.state is TaskState.UNSPECIFIED):
                 revision.dropped = self._lacking(reply.artifacts, len(self._fold.artifacts))
             journal.agent_ref.earlier_artifacts = len(self._fold.artifacts) - len(revision.dropped)
             self.produced = self.appended = False
-        journal.set_status(state, message, revision=revision, kind=Kind.MESSAGE)
+        return revision
 
     # What the agent says.
 
@@ -248,7 +254,9 @@ class Reconciler:
 
     def _not_kept(self, task: Task, status: TaskStatus) -> Iterator[tuple[Message, bool]]:
         """The agent's messages of this turn that our history lacks, newest first, and if clients have seen each."""
-        current, inherited = _hash(status.message) if status.message else 0, False
+        # A question joins the history when it is superseded, and a failure's reason always does.
+        current = _hash(status.message) if status.message and status.state is not TaskState.COMPLETED else 0
+        inherited = False
         for message in reversed(task.history):
             if message.role is Role.USER:
                 return

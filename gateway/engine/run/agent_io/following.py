@@ -1,6 +1,7 @@
 """Following a task without the stream of its send: by a subscription where there is one, and by snapshots."""
 
 import asyncio
+import math
 import time
 from contextlib import aclosing
 
@@ -8,11 +9,12 @@ from gateway.backoff import Backoff, wait_for
 from gateway.engine.run.agent_io.exchange import AGENT_ERRORS, Exchange, ForgottenError, Run
 from gateway.engine.run.agent_io.replies import check_state
 from gateway.engine.run.agent_io.splice import Splice
-from gateway.engine.run.machine.inputs import Checked, FollowFailed
+from gateway.engine.run.machine.inputs import Checked, FollowFailed, Stalled
 from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.lifecycle import INPUT_REQUIRED, SETTLED, TERMINAL, WORKING
 from gateway.protocol.model import StreamResponse, TaskStatus
 
+_STALL = 10
 _OPENING = 0.25  # seconds that a subscription gets to show the task before the agent is asked for it
 
 
@@ -33,10 +35,11 @@ async def check(exchange: Exchange, complaint: A2AError | None) -> None:
 class Follower(Exchange):
     """It runs until the machine closes it."""
 
-    def __init__(self, run: Run, complaint: A2AError | None) -> None:
+    def __init__(self, run: Run, complaint: A2AError | None, *, cut: bool) -> None:
         super().__init__(run)
         self._complaint = complaint  # what the agent's last stream ended with
         self._last_word: TaskStatus | None = None  # how a subscription has said that the turn ends
+        self._stalls_at = time.monotonic() + _STALL if cut else math.inf  # unless the agent shows signs of life
         self._news = asyncio.Event()  # there is reason to look at the agent's task
         self._splice: Splice | None = None  # while a subscription is yielding events
         self._opened = False  # it has shown the task
@@ -71,7 +74,11 @@ class Follower(Exchange):
             fatal = self._complaint = None
             if run.journal.size != size:
                 pace.reset()
+                self._stalls_at = math.inf
                 await run.committed()
+            elif began > self._stalls_at:
+                self._stalls_at = math.inf
+                self.post(Stalled())
             # Each look costs as much as the task is large, so looking gets a bounded share of the time.
             await asyncio.sleep(min(max(3 * (time.monotonic() - began), 0.02), 1))
             in_step = self._splice and not (self._splice.needs_snapshot or self._last_word)
@@ -104,6 +111,7 @@ class Follower(Exchange):
             async with aclosing(run.tenant.agent.subscribe(run.call_context(), run.journal.agent_ref.task_id)) as feed:
                 async for batch in feed:
                     if self._splice is None:
+                        self._stalls_at = math.inf
                         await self.check_own()
                     await self.look_up(batch)
                     self._splice = splice = self._splice or Splice(run.journal.fold.artifacts)

@@ -43,6 +43,7 @@ _BETWEEN_MESSAGES = 3
 _BETWEEN_TOKENS = 60  # once a second Message has shown that they are
 _CHECK_TIMEOUT = 5  # seconds that the end of a turn may be held up to compare it with the agent's task
 _TRUST = 60  # seconds for which an agent that kept chunks as it streamed them is assumed to do so
+_SHORTEST_IDLE_TIMEOUT = 25  # seconds; proxies usually have 30 or 60
 _SLOW = 1  # seconds; an agent that takes longer to answer a non-blocking send with a finished turn has blocked
 _NO_CONFIGURATION = SendMessageConfiguration()
 
@@ -222,7 +223,7 @@ class Sending(Exchange):
         return self.ours(self._error) if isinstance(self._error, A2AError) else None
 
     async def _read(self, batch: list[StreamResponse], replies: Replies) -> None:
-        run = self.run
+        run, idle_since = self.run, time.monotonic()
         if self._ended and len(batch) == 1 and batch[0].task:  # a plain reply, or a stream that is no more than one
             await self.take_snapshot(batch[0].task)
         else:
@@ -230,6 +231,7 @@ class Sending(Exchange):
         while not self.closed:
             if run.journal.backlogged:
                 await run.committed()
+            idle_since = time.monotonic()
             if not (batch := await self._next(replies)):
                 break
             if len(batch) == 1 and batch[0].artifact_update:  # a token: it names no task and ends nothing
@@ -240,7 +242,9 @@ class Sending(Exchange):
                 await self._take(batch)
         if self._error and not self._complaint and not self.closed:
             self.log(logging.INFO, "An agent's stream broke off: %s", self._error)
-        self.post(StreamEnded(self._complaint))
+            self.post(StreamEnded(None, cut=time.monotonic() - idle_since < _SHORTEST_IDLE_TIMEOUT))
+        else:
+            self.post(StreamEnded(self._complaint))
 
     async def _take(self, batch: list[StreamResponse]) -> None:
         last = batch[-1].status_update
@@ -259,8 +263,10 @@ class Sending(Exchange):
         run, reconciler = self.run, self.run.reconciler
         if not (run.tenant.keeps_tasks and run.journal.agent_ref.task_id):
             return False
-        if last.message is None and (last.state is TaskState.FAILED or not reconciler.produced):
-            return True  # fasta2a streams only the states
+        if not reconciler.produced and (last.message is None or last.state is TaskState.COMPLETED):
+            return True  # fasta2a streams only the states, and the JavaScript SDK keeps its last message in the history
+        if last.message is None and last.state is TaskState.FAILED:
+            return True
         trusted = self._turn.streaming and time.monotonic() < run.tenant.habits.stores_chunks_until
         return bool(
             reconciler.reports or run.journal.agent_ref.earlier_artifacts or (reconciler.appended and not trusted)

@@ -113,7 +113,7 @@ class FreeKey(Effect):
 
 
 class EndSenderStream(Effect):
-    pass
+    """Or, if the sender blocks, give it the task as it stands."""
 
 
 # On the task.
@@ -174,6 +174,7 @@ class KeepReading(Effect):
 
 class Follow(Effect):
     complaint: A2AError | None
+    cut: bool
 
 
 class Check(Effect):

@@ -2,7 +2,7 @@
 
 from gateway.engine.run.machine.actions import abort, conclude
 from gateway.engine.run.machine.effects import Check, Close, EndSenderStream, Follow, RepeatQuestion, Slot, Timer
-from gateway.engine.run.machine.inputs import Checked, FollowFailed, StreamEnded, TaskChanged
+from gateway.engine.run.machine.inputs import Checked, FollowFailed, Stalled, StreamEnded, TaskChanged
 from gateway.engine.run.machine.state import Canceling, Delivery, Following, RunState
 from gateway.protocol.commands import Stage
 from gateway.protocol.errors import A2AError, as_message
@@ -22,13 +22,13 @@ def advance(run: RunState) -> None:
             _stop_checking(run)
         return
     if run.following is Following.IDLE:
-        complaint, run.complaint = run.complaint, None
+        ending, run.ending = run.ending or StreamEnded(None), None
         if not run.kept_by_agent:
             if run.task not in SETTLED:
-                conclude(run, TaskState.FAILED, as_message(complaint) if complaint else _CUT_SHORT)
+                conclude(run, TaskState.FAILED, as_message(ending.complaint) if ending.complaint else _CUT_SHORT)
             return
         run.following = Following.SNAPSHOTS
-        run.emit(Follow(complaint))
+        run.emit(Follow(ending.complaint, ending.cut))
     # Some agents fold a message that comes in mid-work into the running turn, and so never end a turn for it.
     if run.owed and run.task is INPUT_REQUIRED:
         run.ensure_timer(Timer.OWED, LONG_WAIT)
@@ -45,6 +45,7 @@ def _wanted(run: RunState) -> bool:
 
 
 def stop(run: RunState) -> None:
+    run.ending = None
     if run.following is not Following.IDLE:
         run.following, run.patience = Following.IDLE, 0
         run.emit(Close(Slot.FOLLOW))
@@ -80,11 +81,17 @@ def on_task_changed(run: RunState, news: TaskChanged) -> None:
 
 
 def on_stream_ended(run: RunState, news: StreamEnded) -> None:
-    run.following, run.complaint = Following.IDLE, news.complaint
+    run.following, run.ending = Following.IDLE, news
     run.stop_timer(Timer.SILENCE)
     _stop_checking(run)
     if run.task is AUTH_REQUIRED:
         run.emit(EndSenderStream())  # as the agent's own stream has ended
+
+
+def on_stalled(run: RunState, _: Stalled) -> None:
+    # When an executor raises, the Python SDK 0.3 drops the stream and leaves the task at work for ever. That cannot be
+    # told from quiet work, so the task goes on. But a direct call would have ended, and so does the sender's.
+    run.emit(EndSenderStream())
 
 
 def on_follow_failed(run: RunState, news: FollowFailed) -> None:

@@ -139,6 +139,11 @@ class TaskLost(Input):
 
 class StreamEnded(Input):
     complaint: A2AError | None
+    cut: bool = False  # while it was in use, so not by a proxy's idle timeout
+
+
+class Stalled(Input):
+    """Since its stream was cut, the agent has shown no sign of working on the task."""
 
 
 class FollowFailed(Input):

@@ -6,9 +6,8 @@ from typing import NamedTuple, Protocol
 from msgspec import Struct
 
 from gateway.engine.run.machine.effects import Effect, StartTimer, StopTimer, Timer
-from gateway.engine.run.machine.inputs import Input, TurnArrived
+from gateway.engine.run.machine.inputs import Input, StreamEnded, TurnArrived
 from gateway.protocol.commands import Stage, Turn
-from gateway.protocol.errors import A2AError
 from gateway.protocol.model import CancelTaskRequest, TaskState, TaskStatus
 
 
@@ -159,7 +158,7 @@ class RunState(Struct):
     following: Following = Following.IDLE
     owed: int = 0  # turns that the agent has been given and has not yet ended
     patience: float = 0  # if set: the agent shows an old question, which counts as its answer after this long
-    complaint: A2AError | None = None  # what the agent's stream ended with
+    ending: StreamEnded | None = None  # of the agent's stream, until something else follows the task
     checking: bool = False
     checks: int = 0  # of this silence
     findable: bool = False  # a check has found the task at the agent

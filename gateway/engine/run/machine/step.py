@@ -190,6 +190,7 @@ _HANDLERS: dict[type[Input], Callable[[RunState, Any], None]] = {
     inputs.NotTraced: turns.on_not_traced,
     inputs.TaskLost: turns.on_task_lost,
     inputs.StreamEnded: following.on_stream_ended,
+    inputs.Stalled: following.on_stalled,
     inputs.FollowFailed: following.on_follow_failed,
     inputs.Checked: following.on_checked,
     inputs.CancelAccepted: cancels.on_accepted,
