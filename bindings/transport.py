@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from gateway.protocol.errors import A2AError, UnreachableError
+from gateway.protocol.errors import A2AError
+from gateway.protocol.errors import BusyError as BusyError
 from gateway.protocol.model import StreamResponse
 from gateway.protocol.operations import Operation
 
@@ -16,10 +17,6 @@ LINGER = 1.0  # how long a stream that is no longer wanted may take to end by it
 
 class MisdirectedError(A2AError):
     """The agent did not recognise the path, method or version, so it did nothing. Another dialect may work."""
-
-
-class BusyError(UnreachableError):
-    """The agent is up, and turned the request away for now."""
 
 
 class BriefConflictError(BusyError):

@@ -17,7 +17,8 @@ from bindings.refusals import reason_of_status, refusal
 from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import EndpointStatus
 from bindings.remote.hooks import Hooks
-from gateway.ports.agent import AgentCallContext, Replies
+from bindings.remote.ledger import Ledger
+from gateway.ports.agent import Agent, AgentCallContext, Replies
 from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.model import (
     Artifact,
@@ -72,8 +73,11 @@ class Bridge(ABC):
     def _events(self, response: Response) -> Replies:
         """The updates that a successful response stands for, up to a final state. An `A2AError` fails the task."""
 
-    async def start(self) -> None:
+    async def start(self, ledger: Ledger | None = None) -> None:
         self._health.watch()
+
+    def retire(self, successor: Agent | None) -> None:
+        self._health.close()
 
     async def close(self) -> None:
         self._health.close()
@@ -89,6 +93,12 @@ class Bridge(ABC):
 
     def choose(self) -> str:
         return ""
+
+    def endpoints(self) -> list[str]:
+        return [""]
+
+    async def is_gone(self, endpoint: str) -> bool:
+        return False
 
     def is_up(self, endpoint: str) -> bool:
         return not self._health.problem

@@ -12,10 +12,11 @@ from bindings.refusals import CredentialsRefusedError
 from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import REACH_SECONDS, Endpoint, EndpointStatus
 from bindings.remote.hooks import Hooks
+from bindings.remote.ledger import Ledger
 from bindings.remote.settings import A2AAgentSettings
 from bindings.transport import Answer, BriefConflictError, MisdirectedError
 from gateway.admission.cards import standard_part
-from gateway.ports.agent import AgentCallContext, Replies
+from gateway.ports.agent import Agent, AgentCallContext, Replies
 from gateway.protocol.commands import Origin
 from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError, unavailable
 from gateway.protocol.model import (
@@ -92,12 +93,15 @@ class A2AAgent:
                 return None  # the gateway must not put its own signature on it
         return card
 
-    async def start(self) -> None:
+    async def start(self, ledger: Ledger | None = None) -> None:
         now = time.monotonic()
         for endpoint in self._endpoints:
             due = max(now, A2AAgent._next_discovery)
             A2AAgent._next_discovery = due + _DISCOVERY_INTERVAL
             endpoint.probe_in(due - now)
+
+    def retire(self, successor: Agent | None) -> None:
+        pass
 
     async def close(self) -> None:
         for endpoint in self._endpoints:
@@ -116,21 +120,30 @@ class A2AAgent:
         endpoints = self._endpoints
         if len(endpoints) == 1:
             return ""
-        candidates = [endpoint for endpoint in endpoints if endpoint.up] or endpoints
+        candidates = [endpoint for endpoint in endpoints if endpoint.ready]
+        if not candidates and (resting := [endpoint for endpoint in endpoints if endpoint.rest]):
+            return min(resting, key=lambda endpoint: endpoint.rest).name
+        candidates = candidates or endpoints
         # Equally busy endpoints take turns.
         self._turn += 1
         first = self._turn % len(candidates)
         return min(candidates[first:] + candidates[:first], key=lambda endpoint: endpoint.busy).name
 
+    def endpoints(self) -> list[str]:
+        return list(self._named)
+
+    async def is_gone(self, endpoint: str) -> bool:
+        return False
+
     def is_up(self, endpoint: str) -> bool:
-        return self._endpoint(endpoint).up
+        return self._endpoint(endpoint).ready
 
     async def reach(self, endpoint: str) -> None:
-        if (chosen := self._endpoint(endpoint)).up:
+        if (chosen := self._endpoint(endpoint)).ready:
             return
-        if endpoint not in self._named:
+        if endpoint not in self._named and not chosen.rest:
             await asyncio.wait([each.start_probe() for each in self._endpoints], timeout=REACH_SECONDS)
-            if not (chosen := self._endpoint(endpoint)).up:
+            if not ((chosen := self._endpoint(endpoint)).up or chosen.rest):
                 raise UnreachableError(chosen.problem)
         await chosen.reach()
 

@@ -13,6 +13,7 @@ from bindings.jsonrpc.client import JsonRpcTransport
 from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS
 from bindings.remote.addresses import Way
+from bindings.remote.busy import BusyAwareClient
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed, scrubbed_error
 from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
@@ -27,7 +28,7 @@ _PUBLIC_HEADERS = frozenset({"connection", *EXTENSION_HEADERS.values()})
 class Dialer:
     def __init__(self, name: str, settings: A2AAgentSettings, limits: WireLimits, hooks: Hooks) -> None:
         self.name, self.settings, self.limits, self.hooks = name, settings, limits, hooks
-        self.http = HttpClient(hooks.tls.context if hooks.tls else None)
+        self.http: HttpClient = BusyAwareClient(hooks.tls.context if hooks.tls else None, reads_refusals=True)
         # In lower case, so that a header from two sources is sent once.
         self._static = {name.lower(): value for name, value in settings.headers.items()}
         self._channels: dict[str, grpc.aio.Channel] = {}

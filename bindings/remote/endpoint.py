@@ -5,8 +5,8 @@ import contextvars
 import hashlib
 import logging
 import random
+import time
 import uuid
-from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
@@ -18,17 +18,19 @@ from bindings.refusals import CredentialsRefusedError
 from bindings.remote.addresses import Way, base_of, ways_to
 from bindings.remote.dialer import Dialer
 from bindings.remote.discovery import CardRefusedError, CardSource
-from bindings.remote.settings import parse_url
-from bindings.transport import Answer, BusyError, MisdirectedError, Transport
+from bindings.remote.settings import GRPC, parse_url
+from bindings.transport import Answer, BriefConflictError, MisdirectedError, Transport
 from gateway.backoff import Backoff
 from gateway.ports.agent import AgentCallContext
-from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.errors import A2AError, BusyError, OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.model import AgentCard
 from gateway.protocol.operations import Operation
 
 log = logging.getLogger(__name__)
 
 REACH_SECONDS = 4.0  # for which a caller waits on a probe. The probe goes on, as an agent may be starting from cold.
+_BRIEF_REST = 0.25  # seconds for which a busy endpoint is left alone, if it names no time
+_GRPC_OWN_LIMIT = "metadata size exceeds"  # the library's words for a reply that it refused, after the agent had acted
 
 
 class EndpointStatus(Struct, frozen=True):
@@ -49,10 +51,15 @@ class Channel:
         self.way, self._transport = way, transport
         self.streams: bool | None = None  # whether the agent has been seen to stream a send, or to refuse to
 
-    def exchange(self, operation: Operation, request: Any, headers: dict[str, str]) -> Awaitable[Answer]:
+    async def exchange(self, operation: Operation, request: Any, headers: dict[str, str]) -> Answer:
         if request.tenant != self.way.tenant:
             request = replace(request, tenant=self.way.tenant)
-        return self._transport.exchange(operation, request, headers)
+        try:
+            return await self._transport.exchange(operation, request, headers)
+        except A2AError as error:
+            if error.reason is Reason.RATE_LIMITED and self.way.binding == GRPC and _GRPC_OWN_LIMIT not in str(error):
+                raise BusyError("The agent turned the call away with RESOURCE_EXHAUSTED", error.retry_after) from None
+            raise
 
 
 class Endpoint:
@@ -73,6 +80,16 @@ class Endpoint:
         self._probe: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._closed = False
+        self._rests_until = 0.0  # monotonic
+
+    @property
+    def rest(self) -> float:
+        """Seconds for which it is still to be left alone, having said that it is busy."""
+        return max(self._rests_until - time.monotonic(), 0) if self._rests_until else 0
+
+    @property
+    def ready(self) -> bool:
+        return self.up and not self.rest
 
     @property
     def card(self) -> AgentCard | None:
@@ -88,9 +105,11 @@ class Endpoint:
 
     async def reach(self, *, doubt: bool = False) -> Channel:
         """The channel, once the endpoint is up. With `doubt`, first check that the agent understands it."""
-        if doubt or not self.up:
+        if (doubt or not self.up) and not self.rest:
             self._doubted |= doubt
             await asyncio.wait([self.start_probe()], timeout=REACH_SECONDS)
+        if rest := self.rest:
+            raise BusyError("The agent is busy", rest)
         if not (self.up and self.channel):
             raise UnreachableError(self.problem)
         return self.channel
@@ -119,6 +138,8 @@ class Endpoint:
         """Note a call that the agent did not take, and if that means it is down, look for its return."""
         if isinstance(error, BusyError | CredentialsRefusedError):
             self.problem = str(error)
+            if isinstance(error, BusyError) and not isinstance(error, BriefConflictError):  # that concerns one task
+                self._rests_until = time.monotonic() + max(error.retry_after or _BRIEF_REST, self.rest)
         elif not isinstance(error, A2AError) or error.reason is Reason.UNAVAILABLE:
             was_up = self.up
             self._doubted = True
@@ -156,12 +177,15 @@ class Endpoint:
                 await self._examine()
         except TimeoutError:
             self._mark_down(f"The agent did not answer within {settings.call_timeout:g} s")
+        except BusyError as error:
+            self.failed(error)
         except (UnreachableError, OutcomeUnknownError, A2AError) as error:
             self._mark_down(str(error))
         except Exception as error:
             log.exception("Probing an agent failed unexpectedly", extra={"tenant": self._dialer.name})
             self._mark_down(type(error).__name__)
-        self.probe_in(settings.card_refresh * random.uniform(0.8, 1) if self.up else self._backoff.pause())
+        pause = settings.card_refresh * random.uniform(0.8, 1) if self.up else self._backoff.pause()
+        self.probe_in(max(pause, self.rest))
 
     async def _examine(self) -> None:
         source, settings = self._source, self._dialer.settings

@@ -20,7 +20,7 @@ class AgentCallContext(Struct):
     tenant: str
     origin: Origin
     context_id: str  # the gateway's
-    endpoint: str  # what `Agent.choose` gave when the conversation began
+    endpoint: str  # what `Agent.choose` gave when the conversation began, unless the task has been moved since
     earlier: Callable[[int], Awaitable[list[Task]]]  # the context's last N completed tasks, oldest first
     last_on_connection: bool = False  # so that the next call may reach another worker behind the same address
     activated: tuple[str, ...] = ()  # set by `Agent.send` before its first batch: extensions the agent activated
@@ -31,6 +31,8 @@ class Agent(Protocol):
 
     Calls raise `UnreachableError`, `OutcomeUnknownError`, or the agent's refusal as an `A2AError`. Replies may lack
     any id or timestamp, but every artifact has an id, the same each time the agent shows it.
+
+    Two kinds of `UnreachableError` say more: `BusyError`, and `EndpointGoneError` for an endpoint that has gone.
     """
 
     @property
@@ -47,13 +49,22 @@ class Agent(Protocol):
     async def close(self) -> None: ...
 
     def choose(self) -> str:
-        """Name the endpoint for a new conversation: the least busy healthy one, or "" if there is only one."""
+        """Name the endpoint for a new conversation. The name is stored: it may hold an address, but no secret."""
+
+    def endpoints(self) -> list[str]:
+        """The names of the endpoints that are configured now."""
+
+    async def is_gone(self, endpoint: str) -> bool:
+        """Whether it is no longer configured and has stopped taking connections. Nothing is sent there any more."""
 
     def is_up(self, endpoint: str) -> bool:
-        """Whether the endpoint has been discovered, and answered when it was last tried."""
+        """Whether the endpoint has been discovered, answered when it was last tried, and is not busy."""
 
     async def reach(self, endpoint: str) -> None:
-        """Return at once if the endpoint is up; otherwise probe it harmlessly, for a few seconds at most."""
+        """Return at once if the endpoint is up; otherwise probe it harmlessly, for a few seconds at most.
+
+        A busy endpoint is not probed: this raises `BusyError`, with the time that is left.
+        """
 
     def send(self, call: AgentCallContext, request: SendMessageRequest, *, stream: bool) -> Replies:
         """Send a message once: as a stream if asked and able, else as a plain call whose reply is the one batch."""

@@ -89,6 +89,18 @@ class UnreachableError(Exception):
     """The request certainly did not reach the agent, so it is safe to send again. The text is for operators."""
 
 
+class BusyError(UnreachableError):
+    """The agent is up, and turned the request away for now."""
+
+    def __init__(self, text: str, retry_after: float | None = None) -> None:
+        super().__init__(text)
+        self.retry_after = retry_after  # seconds for which it has asked to be left alone, if it has said
+
+
+class EndpointGoneError(UnreachableError):
+    """The address is no longer configured and has stopped taking connections. It may be someone else's by now."""
+
+
 class OutcomeUnknownError(Exception):
     """The exchange with the agent broke off, and the request may have reached it. The text is for operators."""
 

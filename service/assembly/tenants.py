@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from bindings.limits import AgentLimits
+from bindings.remote.ledger import Ledger, LocalLedger
 from gateway.ports.agent import Agent, Tenant
 from service.config.agent_types import AGENT_TYPES, Backend
 from service.config.settings import AgentConfig, Config
@@ -18,10 +19,11 @@ _LINGER_SECONDS = 5  # a request that was admitted before a reload may not have 
 
 
 class Tenants:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, metrics: Metrics, ledger: Ledger | None = None) -> None:
         self.live: dict[str, Tenant] = {}  # the engine's view, so it is changed in place
         self.backends: dict[str, Backend] = {}
         self._metrics = metrics
+        self._ledger = ledger or LocalLedger()
         self._made_from: dict[str, object] = {}
         self._retired: dict[Backend, asyncio.Task[None]] = {}
 
@@ -36,9 +38,10 @@ class Tenants:
         }
         for name, backend in backends.items():
             if backend is not self.backends.get(name):
-                await backend.start()
+                await backend.start(self._ledger)
         for name, backend in self.backends.items():
             if backend is not backends.get(name):
+                backend.retire(backends.get(name))
                 self._retired[backend] = asyncio.create_task(self._retire(backend, in_use))
 
         self.backends, self._made_from = backends, made_from

@@ -11,6 +11,7 @@ from bindings.limits import WireLimits
 from bindings.remote.agent import A2AAgent
 from bindings.remote.endpoint import EndpointStatus
 from bindings.remote.hooks import Hooks
+from bindings.remote.ledger import Ledger
 from bindings.remote.settings import A2AAgentSettings
 from gateway.ports.agent import Agent
 
@@ -18,10 +19,15 @@ from gateway.ports.agent import Agent
 class Backend(Agent, Protocol):
     """An agent that can also tell an operator how it is."""
 
+    async def start(self, ledger: Ledger | None = None) -> None: ...
+
+    def retire(self, successor: Agent | None) -> None:
+        """A reload has replaced or removed it. It stays open for the runs that still use it."""
+
     def status(self) -> Sequence[EndpointStatus]: ...
 
     async def probe(self) -> Sequence[EndpointStatus]:
-        """Try every replica now."""
+        """Try every endpoint now."""
 
 
 class AgentType(NamedTuple):
