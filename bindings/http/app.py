@@ -29,6 +29,9 @@ class ProtocolApp:
         self._not_tenants = self._routes.roots | {_WELL_KNOWN}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("http_version") == "1.0":
+            # nginx's `proxy_pass` leaves out the Via header that a proxy owes, and is known only by its version.
+            scope["headers"] = [*scope["headers"], (b"via", b"1.0 unknown")]
         if scope["type"] != "http" or (path := scope["path"]).startswith("/-/") or path == "/.well-known/jwks.json":
             await self._fallback(scope, receive, send)
             return

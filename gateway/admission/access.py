@@ -20,6 +20,7 @@ _CLIENTS_IN = {
     "X-Forwarded-For": _LISTED,
     "X-Real-IP": _LISTED,
 }
+_PROXY_MARKS = ("via", "forwarded", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-server")
 
 
 class TenantPolicy(Struct, frozen=True, kw_only=True):
@@ -46,6 +47,10 @@ def no_credential() -> A2AError:
     return A2AError(Reason.UNAUTHENTICATED, message, challenge=_REALM)
 
 
+def _not_granted(name: str) -> A2AError:
+    return A2AError(Reason.PERMISSION_DENIED, f"This caller may not use the agent {name[:64]!r}")
+
+
 def bad_credential(message: str) -> A2AError:
     return A2AError(Reason.UNAUTHENTICATED, message, challenge=f'{_REALM}, error="invalid_token"')
 
@@ -60,22 +65,26 @@ class LocalUser:
         host = call.headers.get("host")
         origin = call.headers.get("origin")
         if host is not None and not LOOPBACK.fullmatch(host):
-            header = "Host"  # DNS rebinding
+            sign = "The Host header is foreign"  # DNS rebinding
         elif origin is not None and origin.partition("://")[2] != host:
-            header = "Origin"
-        elif not (header := _forwarded_by(call)):
+            sign = "The Origin header is foreign"
+        elif not (sign := _sign_of_proxy(call)):
             return self._caller
-        message = f"The {header} header is foreign. With no callers configured, the gateway serves this machine only"
+        message = f"{sign}. With no callers configured, the gateway serves this machine only"
         raise A2AError(Reason.PERMISSION_DENIED, message)
 
 
-def _forwarded_by(call: Call) -> str:
-    """The header in which a proxy names a client that is not on this machine, if any."""
+def _sign_of_proxy(call: Call) -> str:
+    """What shows that a proxy passed the request on, unless the proxy says that its client is on this machine."""
+    named = False
     for header, clients in _CLIENTS_IN.items():
         if value := call.headers.get(header.lower()):
             for client in clients.findall(value):
                 if client != "::1" and not LOOPBACK.fullmatch(client):
-                    return header
+                    return f"The {header} header is foreign"
+                named = True
+    if not named and not call.headers.keys().isdisjoint(_PROXY_MARKS):
+        return "The request has a proxy's header, or is in HTTP/1.0 as nginx sends it, and does not name its client"
     return ""
 
 
@@ -89,6 +98,7 @@ class Policy:
         self.authenticator = authenticator
         self._default = default_agent or (next(iter(tenants)) if len(tenants) == 1 else "")
         self._public = frozenset(name for name, tenant_policy in tenants.items() if tenant_policy.guest)
+        self._has_secrets = any(tenant_policy.private_card for tenant_policy in tenants.values())
 
     def check_stranger(self, call: Call) -> None:
         """Turn away a call without a credential before its body is parsed, if no body could get it admitted."""
@@ -96,7 +106,10 @@ class Policy:
         if not (named in self._public if named else self._public):
             raise no_credential()
 
-    def route(self, call: Call, in_request: str, caller: Caller | None) -> TenantPolicy:
+    def route(
+        self, call: Call, in_request: str, caller: Caller | None, refusal: A2AError | None = None
+    ) -> TenantPolicy:
+        """`refusal` is why there is no caller, if the call had a credential."""
         in_header = call.headers.get("x-a2a-tenant", "")
         name = call.tenant or in_request or in_header
         if (in_request and in_request != name) or (in_header and in_header != name):
@@ -106,6 +119,11 @@ class Policy:
         name = name or self._default or self._only_agent(caller)
         if tenant_policy := self.tenants.get(name):
             return tenant_policy
+        # Whoever would be refused a private card gets the same answer here, and so cannot find out its agent's name.
+        if self._has_secrets and caller is None:
+            raise refusal or no_credential()
+        if self._has_secrets and caller and caller.agents is not None:
+            raise _not_granted(name)
         raise A2AError(Reason.TENANT_NOT_FOUND, f"There is no agent named {name[:64]!r}")
 
     def authorize(self, tenant_policy: TenantPolicy, caller: Caller | None) -> Caller:
@@ -115,7 +133,7 @@ class Policy:
             return tenant_policy.guest
         name = tenant_policy.tenant.name
         if not (caller.agents is None or name in caller.agents or tenant_policy.guest):
-            raise A2AError(Reason.PERMISSION_DENIED, f"This caller may not use the agent {name!r}")
+            raise _not_granted(name)
         if tenant_policy.scopes and (missing := tenant_policy.scopes.difference(caller.scopes)):
             raise A2AError(
                 Reason.PERMISSION_DENIED,

@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.admission.access import Policy, TenantPolicy, guest, no_credential
-from gateway.admission.callers import Caller
+from gateway.admission.anonymous import check_anonymous
+from gateway.admission.callers import Caller, account_of
 from gateway.admission.cards import Cards, Signer, standard_part
 from gateway.admission.discovery import discovered, explained, extended_card
 from gateway.admission.forwarding import sealed_credential, sealed_headers
@@ -19,7 +20,7 @@ from gateway.ports.calls import Admitted, Call
 from gateway.ports.observer import CANCELLED, OK, Audit, AuditRecord, Observation, Observer
 from gateway.ports.vault import Vault
 from gateway.protocol.commands import Origin
-from gateway.protocol.errors import A2AError, Reason, invalid
+from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.events import EventStream
 from gateway.protocol.model import AgentCard, SendMessageRequest
 from gateway.protocol.operations import Operation
@@ -130,7 +131,7 @@ class RequestHandler:
                 if error.reason is Reason.PERMISSION_DENIED:
                     raise
                 caller, refusal = None, error
-            tenant_policy = policy.route(call, "", caller)
+            tenant_policy = policy.route(call, "", caller, refusal)
             context.tenant, context.caller = tenant_policy.tenant.name, caller.id if caller else ""
             if tenant_policy.private_card:
                 if refusal:
@@ -147,7 +148,7 @@ class RequestHandler:
         try:
             caller = await self._policy.authenticator.authenticate(call) or _STRANGER
             context.caller = caller.id
-            self._callers.take_request(caller.id, caller.limits)
+            self._callers.take_request(caller.account or caller.id, caller.limits)
             call.counted = True
         except Exception as error:
             raise self._failed(context, error) from None
@@ -171,7 +172,7 @@ class RequestHandler:
             context.caller = caller.id
             context.tenant = call.tenant if call.tenant in policy.tenants else ""
             if not call.counted:
-                self._callers.take_request(caller.id, caller.limits)
+                self._callers.take_request(caller.account or caller.id, caller.limits)
         else:
             policy.check_stranger(call)
         if isinstance(request := decode(), CoroutineType):
@@ -181,10 +182,11 @@ class RequestHandler:
         caller = policy.authorize(tenant_policy, caller)
         if caller.anonymous:
             context.caller = caller.id
-            self._callers.take_request(caller.id, caller.limits)
-            _check_anonymous(operation, request)
+            self._callers.take_request(caller.account or caller.id, caller.limits)
         self._agents.take_request(tenant, tenant_policy.limits)
         validate(request)
+        if caller.anonymous:
+            check_anonymous(call, operation, request)
         context.task, context.changes_state = row.task(request)[:64], row.changes_state
 
         admitted = self._admitted(context, caller, tenant_policy)
@@ -211,6 +213,7 @@ class RequestHandler:
             anonymous=caller.anonymous,
             scopes=caller.scopes,
             priority=caller.priority,
+            account=caller.account,
             extensions=call.extensions,
             trace=context.observation.trace if context.observation else (),
             sealed_credential=sealed_credential(self._vault, call, context.tenant, caller.id)
@@ -234,9 +237,10 @@ class RequestHandler:
         request: SendMessageRequest,
     ) -> Any:
         check_size(request.message, min(caller.limits.bytes_per_task, tenant_policy.limits.bytes_per_task))
-        self._callers.check_tasks(caller.id, caller.limits)
+        account = caller.account or caller.id
+        self._callers.check_tasks(account, caller.limits)
         self._agents.check_tasks(context.tenant, tenant_policy.limits)
-        self._callers.sends[caller.id] += 1
+        self._callers.sends[account] += 1
         self._agents.sends[context.tenant] += 1
         try:
             if request.configuration and (push := request.configuration.task_push_notification_config):
@@ -245,7 +249,7 @@ class RequestHandler:
         except A2AError as error:
             raise explained(error, tenant_policy) from None
         finally:
-            self._callers.sends.release(caller.id)
+            self._callers.sends.release(account)
             self._agents.sends.release(context.tenant)
 
     async def _open(
@@ -255,9 +259,10 @@ class RequestHandler:
         tenant_policy: TenantPolicy,
         begin: Callable[[], Awaitable[EventStream]],
     ) -> HeldStream:
-        self._callers.check_streams(caller.id, caller.limits)
+        account = account_of(context.caller)
+        self._callers.check_streams(account, caller.limits)
         self._agents.check_streams(context.tenant, tenant_policy.limits)
-        self._callers.streams[caller.id] += 1
+        self._callers.streams[account] += 1
         self._agents.streams[context.tenant] += 1
         try:
             events = await begin()
@@ -269,7 +274,7 @@ class RequestHandler:
         return stream
 
     def _release_stream(self, context: RequestContext) -> None:
-        self._callers.streams.release(context.caller)
+        self._callers.streams.release(account_of(context.caller))
         self._agents.streams.release(context.tenant)
 
     def _closed(self, context: RequestContext, stream: HeldStream, outcome: str) -> None:
@@ -319,10 +324,3 @@ class RequestHandler:
                 trace_id,
             )
         )
-
-
-def _check_anonymous(operation: Operation, request: Any) -> None:
-    if operation is Operation.GET_EXTENDED_AGENT_CARD:
-        raise no_credential()
-    if operation is Operation.LIST_TASKS and not request.context_id:
-        raise invalid("contextId", "is required when listing tasks without a credential")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import urlsplit
 
+from gateway.admission.access import LOOPBACK
 from service.config.addresses import Address
 from service.config.problems import KeyPath, nearest
 from service.config.settings import AGENT_NAME, RESERVED_NAMES, Config
@@ -16,6 +17,7 @@ Problems = Iterator[tuple[KeyPath, str]]
 _HOST = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:[0-9]{1,5})?"
 _DATABASE_URL = re.compile(rf"\w+://([^/?#@\[\]\s]*@)?{_HOST}(,{_HOST})*(/[^@?#]*)?(\?[^#]*)?")
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+(?<!-bin)")  # as gRPC metadata allows, for text
+_NOT_A_HEADER = "must be a header's name, of letters, digits, _, . and -, that does not end in -bin"
 _OWN_HEADER = re.compile(
     r"authorization|x-api-key|host|user-agent|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
     r"|accept|accept-encoding|traceparent|tracestate|baggage|idempotency-key|(content|proxy|grpc|a2a|x-a2a)-.*"
@@ -27,9 +29,10 @@ def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Pro
     found = list(_storage(config, faulty))
     if serving:
         found += _addresses(config, faulty)
-        found += _forwarded_headers(config)
+        found += _header_names(config)
         if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
             loopback = all(address.loopback for address in _listeners(config).values())
+            found += _advertised_without_callers(config) if loopback else ()
         else:
             loopback = True  # callers were meant, so their absence is not the problem
         found += checks.problems(config.security, {n: agent.security for n, agent in config.agents.items()}, loopback)
@@ -74,13 +77,31 @@ def _agents(config: Config) -> Problems:
         yield ("default_agent",), "is not under `agents`" + (f"; did you mean `{guess}`?" if guess else "")
 
 
-def _forwarded_headers(config: Config) -> Problems:
+def _advertised_without_callers(config: Config) -> Problems:
+    """A public address means a proxy, and everyone whom it let through would be the local operator."""
+    service = config.service
+    url = service.public_url or ""
+    hosts = {
+        "public_url": _is_base_url(url) and urlsplit(url).netloc,
+        "public_grpc": _is_host_and_port(service.public_grpc or "") and service.public_grpc,
+    }
+    for key, host in hosts.items():
+        if config.security.local and host and not LOOPBACK.fullmatch(host):
+            yield (key,), checks.NEEDS_CALLERS
+
+
+def _header_names(config: Config) -> Problems:
+    for name, caller in config.security.callers.items():
+        if (header := caller.user_header) and not _HEADER_NAME.fullmatch(header.lower()):
+            yield ("callers", name, "user_header"), _NOT_A_HEADER
+        elif _OWN_HEADER.fullmatch(_folded(header)):
+            yield ("callers", name, "user_header"), f"names {header}, which already has a meaning"
     for name, agent in config.agents.items():
         configured = (*getattr(agent.connection, "headers", ()), getattr(agent.connection, "session_header", ""))
         for index, header in enumerate(agent.security.forward_headers):
             place = ("agents", name, "forward_headers", index)
             if not _HEADER_NAME.fullmatch(header.lower()):
-                yield place, "must be a header's name, of letters, digits, _, . and -, that does not end in -bin"
+                yield place, _NOT_A_HEADER
             elif _OWN_HEADER.fullmatch(_folded(header)) or _folded(header) in map(_folded, configured):
                 yield place, f"names {header}, which the gateway sets itself, so a caller must not"
 
@@ -124,7 +145,7 @@ def _addresses(config: Config, faulty: Sequence[KeyPath]) -> Problems:
             yield ("public_url",), "must be a host with an optional port and path, and no user, query or fragment"
     elif not all(address.loopback for address in listeners.values()) and _sound(("public_url",), faulty):
         yield ("listen",), "is not loopback, so `public_url` must say which address cards advertise"
-    if (public := service.public_grpc) and (_address_problem(public) or not public.rpartition(":")[0]):
+    if (public := service.public_grpc) and not _is_host_and_port(public):
         yield ("public_grpc",), "must be host:port with no scheme, such as agents.example.com:443"
 
     for index, network in enumerate(service.trusted_proxies):
@@ -132,6 +153,10 @@ def _addresses(config: Config, faulty: Sequence[KeyPath]) -> Problems:
             ipaddress.ip_network(network)
         except ValueError:
             yield ("trusted_proxies", index), "must be an address, or a range such as 10.0.0.0/8"
+
+
+def _is_host_and_port(text: str) -> bool:
+    return not _address_problem(text) and bool(text.rpartition(":")[0])
 
 
 def _is_base_url(url: str) -> bool:

@@ -16,7 +16,7 @@ Problems = Iterator[tuple[Place, str]]
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _CERTIFICATE_NAME = re.compile(r"(DNS:|URI:|email:|[A-Z0-9.]+=).+")
-_NEEDS_CALLERS = (
+NEEDS_CALLERS = (
     "is not loopback, so callers or issuers must be configured, even if every agent is public. Make a key with"
     ' `a2a-gateway keygen`, and add `callers: {me: {api_key: "sha256:...", agents: "*"}}`'
 )
@@ -25,7 +25,7 @@ _NEEDS_CALLERS = (
 def problems(settings: SecuritySettings, agents: Mapping[str, AgentSecurity], loopback: bool) -> Problems:
     """Each problem, with the path of its key. No message repeats a secret."""
     if settings.local and not loopback:
-        yield ("listen",), _NEEDS_CALLERS
+        yield ("listen",), NEEDS_CALLERS
     for section, entries in (("callers", settings.callers), ("issuers", settings.issuers)):
         for name, entry in entries.items():
             if not _NAME.fullmatch(name):
@@ -62,6 +62,8 @@ def _callers(settings: SecuritySettings) -> Problems:
             yield place, "needs an api_key, a certificate, or an issuer and a subject"
         if (caller.issuer or caller.subject) and not (caller.subject and caller.issuer in settings.issuers):
             yield place, "needs both a subject and an issuer that is under issuers"
+        if caller.user_header and caller.operator:
+            yield (*place, "user_header"), "cannot go with operator, since each user could then read every task"
         if caller.certificate and not (settings.tls and settings.tls.client_ca):
             yield (*place, "certificate"), "needs tls.client_ca, against which certificates are verified"
         if not all(_CERTIFICATE_NAME.fullmatch(each) for each in several(caller.certificate)):

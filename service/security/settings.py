@@ -33,6 +33,7 @@ class CallerSettings(Section, frozen=True, kw_only=True):
     issuer: str = ""
     subject: Text | tuple[Text, ...] = ()
     scopes: tuple[Scope, ...] = ()
+    user_header: str = ""
     operator: bool = False
     max_wait: Seconds | None = None
     priority: Priority = "normal"

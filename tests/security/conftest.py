@@ -46,6 +46,9 @@ def gateway(start_session_gateway, backend, corp):
             "callers": caller("alice", api_key=["alice-key", hashed])
             | caller("bob", scopes=["use", "refund"], operator=True)
             | caller("outsider", ["other"])
+            | caller("portal", user_header="X-End-User")
+            | caller("kiosk", user_header="X-End-User", limits={"open_streams": 1, "running_tasks": 2})
+            | caller("crowd", user_header="X-End-User", limits={"requests_per_second": 0.01, "burst": 2})
             | caller("unscoped", scopes=[])
             | caller("flooder", limits={"requests_per_second": 0.01, "burst": 3})
             | caller("small", limits={"running_tasks": 2, "open_streams": 1, "bytes_per_task": 2000}),

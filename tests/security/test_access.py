@@ -1,5 +1,6 @@
 """Who may do what: every operation, in every form."""
 
+import aiohttp
 import pytest
 
 from bindings.dialects import dialects
@@ -152,6 +153,7 @@ async def test_without_callers_only_this_machines_own_programs_are_served(start_
     async with Wire(gateway) as wire:
         own = [{}, {"origin": gateway.url}, {"host": "localhost:1"}, {"host": "[::1]"}, bearer("unasked")]
         own += [{"x-forwarded-for": "::1, 127.0.0.1"}, {"forwarded": 'for="[::1]:4711";by=192.0.2.1'}]
+        own += [{"via": "1.1 Caddy", "x-forwarded-for": "127.0.0.1"}]
         for headers in own:
             assert (await wire.send("", headers)).reason == "OK", headers
         assert (await wire.send("", {}, form=GRPC)).reason == "OK"
@@ -159,7 +161,12 @@ async def test_without_callers_only_this_machines_own_programs_are_served(start_
         foreign += [{"origin": origin} for origin in ("https://site.example", "null", "http://127.0.0.1:1")]
         foreign += [{"x-forwarded-for": "127.0.0.1, 192.0.2.7"}, {"x-real-ip": "2001:db8::7"}]
         foreign += [{"forwarded": value} for value in ("for=127.0.0.1, proto=http;For=192.0.2.7", "for=unknown")]
+        foreign += [{"via": "1.1 proxy"}, {"x-forwarded-proto": "https"}, {"forwarded": "proto=https"}]
         assert (await wire.send("", {"x-forwarded-for": "192.0.2.7"}, form=GRPC)).reason == "PERMISSION_DENIED"
         for headers in foreign:
             assert (await wire.send("", headers)).status == 403, headers
             assert (await wire.card("shop", headers))[0] == 403, headers
+    async with aiohttp.ClientSession(gateway.url, version=aiohttp.HttpVersion10) as like_nginx:
+        for path, status in [("/shop/tasks", 403), ("/-/agents", 403), ("/-/metrics", 403), ("/-/ready", 200)]:
+            async with like_nginx.get(path) as response:
+                assert response.status == status, path

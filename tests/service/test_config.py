@@ -308,5 +308,5 @@ def test_the_second_grpc_port_is_checked_like_the_first(problems, tmp_path):
         ("127.0.0.1:50051", "3: tls.mutual_grpc: must differ from listen.grpc"),
         ("0.0.0.0:50052", "listen: is not loopback, so callers"),
     ]:
-        [only] = problems(f"{AGENT}public_url: https://a\ntls: {tls | {'mutual_grpc': address}}")
+        [only] = problems(f"{AGENT}public_url: https://localhost\ntls: {tls | {'mutual_grpc': address}}")
         assert expected in only

@@ -15,7 +15,7 @@ from service.cli import main as command_line
 from service.config.problems import ConfigError
 from service.config.source import Source
 from service.process import reloading
-from tests.harness import SECRET_KEY, Gateway, cli, eventually, free_port, wait_until
+from tests.harness import SECRET_KEY, Gateway, cli, eventually, free_port
 from tests.service.calls import alive, request, send
 
 
@@ -64,9 +64,7 @@ def test_an_unreachable_database_is_named_without_its_password():
 def test_a_reload_cannot_drop_the_callers_of_an_address_that_is_still_open():
     agents = b"agents: {a: 'http://a'}\n"
     exposed = b"listen: {http: ':80'}\npublic_url: http://a\ncallers: {c: {api_key: %b, agents: a}}\n" % (b"k" * 32)
-    running, wanted = (
-        Source(environment={}).load(text) for text in (agents + exposed, agents + b"public_url: http://a")
-    )
+    running, wanted = (Source(environment={}).load(text) for text in (agents + exposed, agents))
     with pytest.raises(ConfigError, match=r"until a restart applies listen: .*callers"):
         reloading.applicable(running, wanted)
 
@@ -144,9 +142,12 @@ async def test_tasks_survive_kill_9_and_a_drain_turns_readiness_off_before_it_st
     assert "Traceback" not in embedded.log
 
 
-def test_a_public_url_without_callers_draws_a_warning(start_gateway, prompt):
-    gateway = start_gateway({"agents": {"a": prompt.url}, "public_url": "https://agents.example.com"})
-    wait_until(lambda: "public_url is not loopback, but there are no callers" in gateway.log)
+@pytest.mark.parametrize("line", [b"public_url: https://agents.example.com", b"public_grpc: agents.example.com:443"])
+def test_a_public_address_without_callers_is_refused(line):
+    agents = b"agents: {a: 'http://a'}\n"
+    with pytest.raises(ConfigError, match=r"public_\w+: is not loopback, so callers or issuers must be configured"):
+        Source(environment={}).load(agents + line)
+    assert Source(environment={}).load(agents + line.replace(b"agents.example.com", b"localhost")).security.local
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators give memory back by themselves")

@@ -6,11 +6,12 @@ from cryptography import x509
 from msgspec.structs import replace
 
 from gateway.admission.access import bad_credential
-from gateway.admission.callers import Caller, presented
+from gateway.admission.callers import Caller, end_user, presented
 from gateway.admission.limits import CALLER_LIMITS, Limits
 from gateway.ports.calls import Call
 from service.security.callers import api_keys
 from service.security.callers.expiring import Expiring
+from service.security.callers.issuer import MAX_SUBJECT
 from service.security.callers.tokens import Tokens
 from service.security.settings import Agents, SecuritySettings, several
 
@@ -29,6 +30,7 @@ class Credentials:
         self._by_name: dict[str, Caller] = {}
         self._by_subject: dict[tuple[str, str], Caller] = {}
         self._by_certificate: Expiring[Caller] = Expiring(10_000)
+        self._user_headers = {name: each.user_header for name, each in settings.callers.items() if each.user_header}
         for name, each in settings.callers.items():
             caller = Caller(
                 id=name,
@@ -48,6 +50,12 @@ class Credentials:
         }
 
     async def authenticate(self, call: Call) -> Caller | None:
+        caller = await self._holder(call)
+        if caller and (header := self._user_headers.get(caller.id)):
+            return replace(caller, id=end_user(caller.id, _user(call, header)), account=caller.id)
+        return caller
+
+    async def _holder(self, call: Call) -> Caller | None:
         credential = presented(call)
         if credential is None:
             return self._certified(call.certificate) if call.certificate else None
@@ -79,6 +87,14 @@ class Credentials:
         caller = replace(callers.pop(), valid_until=expires)
         self._by_certificate.put(der, caller, expires)
         return caller
+
+
+def _user(call: Call, header: str) -> str:
+    user = call.headers.get(header.lower(), "").strip()
+    if not (0 < len(user) <= MAX_SUBJECT and user.isascii() and user.isprintable()):  # as gRPC metadata can hold
+        wanted = f"1 to {MAX_SUBJECT} printable ASCII characters"
+        raise bad_credential(f"This caller must name its end user in the {header} header, in {wanted}")
+    return user
 
 
 def _agents(agents: Agents) -> frozenset[str] | None:

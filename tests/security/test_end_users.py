@@ -1,0 +1,83 @@
+"""Each user behind one key is an owner, and their caller is limited as a whole."""
+
+import uuid
+
+import pytest
+from msgspec.structs import replace
+
+from gateway.admission.callers import account_of
+from gateway.protocol import model
+from gateway.protocol.operations import Operation
+from tests.agents.forms import GRPC, JSONRPC, REST
+from tests.harness import eventually
+from tests.security.test_access import NOT_FOUND, OPERATIONS, config
+from tests.security.wire import bearer, saying
+
+
+def user(name, caller="portal"):
+    return bearer(f"{caller}-key") | {"x-end-user": name}
+
+
+@pytest.mark.parametrize("form", [JSONRPC, REST, GRPC], ids=str)
+@pytest.mark.parametrize("operation", Operation, ids=lambda each: each.value)
+async def test_only_the_user_gets_through(wire, corp, operation, form):
+    build, for_others = OPERATIONS[operation]
+    task, url = (await wire.send("shop", user("ada"), "ask")).value.task.id, f"{corp.url}/hook"
+    await wire.ask("shop", user("ada"), Operation.CREATE_TASK_PUSH_NOTIFICATION_CONFIG, config(task, url))
+
+    async def attempt(headers):
+        return await wire.ask("shop", headers, operation, build(task, url), form)
+
+    for other in (user("Ada"), user("ada#"), user("ada", "kiosk"), user("ada", "alice")):
+        answer = await attempt(other)
+        assert answer.reason == for_others
+        assert for_others == NOT_FOUND or task not in answer.text
+    for nobody in (bearer("portal-key"), user(""), user("a" * 256)):
+        answer = await attempt(nobody)
+        assert (answer.reason, "X-End-User" in answer.text) == ("UNAUTHENTICATED", True)
+    assert (await attempt(user("ada"))).reason == "OK"
+
+
+async def test_users_share_no_context_and_no_key_and_each_is_audited(wire, gateway):
+    context = str(uuid.uuid4())
+    request = saying("echo", context_id=context)
+    tasks = {}
+    for name in ("bo", "cy"):
+        request.message = replace(request.message, message_id=name + context)
+        headers = user(name) | {"idempotency-key": "1"}
+        tasks[name] = (await wire.ask("shop", headers, Operation.SEND_MESSAGE, request)).value.task.id
+    for name, task in tasks.items():
+        listed = await wire.ask("shop", user(name), Operation.LIST_TASKS, model.ListTasksRequest(context_id=context))
+        assert [each.id for each in listed.value.tasks] == [task]
+    wanted = {(f"portal#{name}", task) for name, task in tasks.items()}
+    await eventually(lambda: wanted <= {(line.get("caller"), line.get("task")) for line in gateway.records("audit")})
+
+
+async def test_a_rate_counts_all_of_a_callers_users(wire):
+    answers = [await wire.send("shop", user(name, "crowd")) for name in "abc"]
+    assert [answer.reason for answer in answers] == ["OK", "OK", "RATE_LIMITED"]
+
+
+async def test_open_streams_count_all_of_a_callers_users(wire):
+    tasks = {name: (await wire.send("shop", user(name, "kiosk"), "ask")).value.task.id for name in "ab"}
+
+    def watch(name):
+        request = model.SubscribeToTaskRequest(id=tasks[name])
+        return wire.open("shop", user(name, "kiosk"), Operation.SUBSCRIBE_TO_TASK, request)
+
+    async def reason(name):
+        async with watch(name) as answer:
+            return answer.reason
+
+    async def admitted():
+        return await reason("b") == "OK"
+
+    async with watch("a") as first:
+        assert (first.reason, await reason("b")) == ("OK", "RATE_LIMITED")
+    await eventually(admitted)
+
+
+def test_the_account_is_read_off_an_owners_id():
+    own = ["shop", "@local", "@anonymous/faq", "https://login.example#ada"]
+    assert [account_of(owner) for owner in own] == own
+    assert account_of("portal#https://login.example#ada") == "portal"
