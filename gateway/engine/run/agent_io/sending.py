@@ -248,29 +248,32 @@ class Sending(Exchange):
 
     async def _take(self, batch: list[StreamResponse]) -> None:
         last = batch[-1].status_update
-        if not (last and (self._ended or last.status.state is AUTH_REQUIRED) and last.status.state in SETTLED):
+        ends = last and last.status.state in SETTLED and (self._ended or last.status.state is AUTH_REQUIRED)
+        if not (last and ends and self._may_differ(batch[:-1], last.status)):
             self.take(batch)
             return
         self.take(batch[:-1])
-        stored = await self._stored_task(last.status) if not self.closed and self._may_differ(last.status) else None
-        if stored is None:
+        if self.closed or (stored := await self._stored_task(last.status)) is None:
             self.take(batch[-1:])
         elif not self.closed:
             self.run.take_ending(last, stored)
 
-    def _may_differ(self, last: TaskStatus) -> bool:
+    def _may_differ(self, untaken: list[StreamResponse], last: TaskStatus) -> bool:
         """Whether a plain call could have shown something else than the stream has. Agents keep these in many ways."""
         run, reconciler = self.run, self.run.reconciler
         if not (run.tenant.keeps_tasks and run.journal.agent_ref.task_id):
             return False
-        if not reconciler.produced and (last.message is None or last.state is TaskState.COMPLETED):
+        produced, appended, reported = reconciler.produced, reconciler.appended, bool(reconciler.reports)
+        for response in untaken:
+            if chunk := response.artifact_update:
+                produced, appended = True, appended or chunk.append
+            elif (status := status_in(response)) and status.message:
+                reported = True
+        if not produced and (last.message is None or last.state is TaskState.COMPLETED):
             return True  # fasta2a streams only the states, and the JavaScript SDK keeps its last message in the history
-        if last.message is None and last.state is TaskState.FAILED:
+        if reported or run.journal.agent_ref.earlier_artifacts or (not last.message and last.state is TaskState.FAILED):
             return True
-        trusted = self._turn.streaming and time.monotonic() < run.tenant.habits.stores_chunks_until
-        return bool(
-            reconciler.reports or run.journal.agent_ref.earlier_artifacts or (reconciler.appended and not trusted)
-        )
+        return appended and not (self._turn.streaming and time.monotonic() < run.tenant.habits.stores_chunks_until)
 
     async def _stored_task(self, last: TaskStatus) -> Task | None:
         run = self.run
