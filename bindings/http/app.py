@@ -1,9 +1,12 @@
 """The ASGI app that takes every HTTP request and hands it to its binding."""
 
+from typing import Protocol, runtime_checkable
+
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from bindings.dialects import dialects
 from bindings.http.cards import VARIANTS, CardServer
+from bindings.http.cors import CrossOrigin
 from bindings.http.replies import error_response, refuse_method
 from bindings.jsonrpc.server import JsonRpcServer
 from bindings.limits import WireLimits
@@ -14,6 +17,14 @@ from gateway.protocol.errors import A2AError, Reason
 
 _WELL_KNOWN = ".well-known"
 _CARD_PATHS = ([_WELL_KNOWN, "agent-card.json"], [_WELL_KNOWN, "agent.json"])
+_PAGE_PREFIXES = ("/-/", "/.well-known/jwks.json", "/.well-known/oauth-protected-resource")
+
+
+@runtime_checkable
+class Site(Protocol):
+    """A fallback that also knows which other origins' pages may call the gateway."""
+
+    def origins(self) -> tuple[str, ...]: ...
 
 
 class ProtocolApp:
@@ -27,12 +38,16 @@ class ProtocolApp:
         self._rest = RestServer(handler, limits)
         self._routes = RouteTable(spoken.rest.values())
         self._not_tenants = self._routes.roots | {_WELL_KNOWN}
+        self._cross_origin = CrossOrigin(self._dispatch, fallback.origins if isinstance(fallback, Site) else tuple)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope.get("http_version") == "1.0":
             # nginx's `proxy_pass` leaves out the Via header that a proxy owes, and is known only by its version.
             scope["headers"] = [*scope["headers"], (b"via", b"1.0 unknown")]
-        if scope["type"] != "http" or (path := scope["path"]).startswith("/-/") or path == "/.well-known/jwks.json":
+        await self._cross_origin.current()(scope, receive, send)
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["path"].startswith(_PAGE_PREFIXES):
             await self._fallback(scope, receive, send)
             return
 

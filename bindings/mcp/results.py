@@ -11,7 +11,7 @@ from mcp import types
 
 from bindings.codec.replies import latest_replies
 from bindings.errors import clipped, details, retry_seconds
-from bindings.mcp.tools import CANCEL_TASK, GET_TASK
+from bindings.mcp.settings import CANCEL_TASK, GET_TASK
 from gateway.protocol.errors import A2AError
 from gateway.protocol.lifecycle import TERMINAL
 from gateway.protocol.model import Message, Part, Task, TaskState

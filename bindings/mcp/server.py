@@ -17,7 +17,8 @@ from bindings.errors import clipped, presentable
 from bindings.limits import WireLimits
 from bindings.mcp import results
 from bindings.mcp.endpoint import REQUEST_CONTEXT, Apps, RequestContext
-from bindings.mcp.tools import CANCEL_TASK, GET_TASK, TASK_TOOLS, SendArguments, TaskArguments, agent_tool
+from bindings.mcp.settings import CANCEL_TASK, GET_TASK
+from bindings.mcp.tools import TASK_TOOLS, SendArguments, TaskArguments, agent_tool
 from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.events import Event, EventStream
 from gateway.protocol.fold import Fold

@@ -4,6 +4,9 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+# An agent's name has no capitals, so no agent's tool can clash with these.
+GET_TASK, CANCEL_TASK = "GetTask", "CancelTask"
+
 
 class McpSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The MCP server at /-/mcp."""

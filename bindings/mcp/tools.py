@@ -7,10 +7,8 @@ import msgspec
 from mcp.types import Tool, ToolAnnotations
 from msgspec import Meta, Struct
 
+from bindings.mcp.settings import CANCEL_TASK, GET_TASK
 from gateway.protocol.model import AgentCard
-
-# An agent's name has no capitals, so no agent's tool can clash with these.
-GET_TASK, CANCEL_TASK = "GetTask", "CancelTask"
 
 _MAX_DESCRIPTION = 2000  # characters: every tool's description goes into every prompt of the client's model
 

@@ -1,7 +1,7 @@
 """Which tenant a request is for, and whether its caller may use it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 
@@ -58,15 +58,15 @@ def bad_credential(message: str) -> A2AError:
 class LocalUser:
     """Authenticates what reaches a loopback port, unless a web page or a proxy shows that it comes from elsewhere."""
 
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+    def __init__(self, caller: Caller, trusts_origin: Callable[[str], bool]) -> None:
+        self._caller, self._trusts_origin = caller, trusts_origin
 
     async def authenticate(self, call: Call) -> Caller:
         host = call.headers.get("host")
         origin = call.headers.get("origin")
         if host is not None and not LOOPBACK.fullmatch(host):
             sign = "The Host header is foreign"  # DNS rebinding
-        elif origin is not None and origin.partition("://")[2] != host:
+        elif origin is not None and origin.partition("://")[2] != host and not self._trusts_origin(origin):
             sign = "The Origin header is foreign"
         elif not (sign := _sign_of_proxy(call)):
             return self._caller

@@ -158,6 +158,17 @@ class RequestHandler:
         """The names of the agents that `caller` may use, in order."""
         return self._policy.usable(caller)
 
+    def challenge(self, call: Call, caller: Caller) -> None:
+        """Refuse `caller` if signing in, or another scope, is what it lacks to use the call's tenant."""
+        context = RequestContext(call, "Identify", caller=caller.id)
+        try:
+            tenant_policy = self._policy.route(call, "", None if caller.anonymous else caller)
+            context.tenant = tenant_policy.tenant.name
+            self._policy.authorize(tenant_policy, caller)
+        except A2AError as error:
+            if error.challenge:  # any other refusal is left to the operation, so that it is audited once
+                raise self._failed(context, error) from None
+
     def card_for(self, caller: Caller, name: str) -> AgentCard | None:
         """The card of a usable agent, with the skills that `caller` may see; None until the agent has been seen."""
         tenant_policy = self._policy.tenants[name]

@@ -17,6 +17,8 @@ Problems = Iterator[tuple[KeyPath, str]]
 _HOST = r"(\[[0-9A-Fa-f:.]+\]|[\w.%-]*)(:[0-9]{1,5})?"
 _DATABASE_URL = re.compile(rf"\w+://([^/?#@\[\]\s]*@)?{_HOST}(,{_HOST})*(/[^@?#]*)?(\?[^#]*)?")
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+(?<!-bin)")  # as gRPC metadata allows, for text
+_ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?")
+_DEFAULT_PORT = re.compile(r"http://.*:80|https://.*:443")  # which a browser leaves out
 _NOT_A_HEADER = "must be a header's name, of letters, digits, _, . and -, that does not end in -bin"
 _OWN_HEADER = re.compile(
     r"authorization|x-api-key|host|user-agent|connection|keep-alive|te|trailer|transfer-encoding|upgrade|expect"
@@ -30,6 +32,7 @@ def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Pro
     if serving:
         found += _addresses(config, faulty)
         found += _header_names(config)
+        found += _origins(config)
         if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
             loopback = all(address.loopback for address in _listeners(config).values())
             found += _advertised_without_callers(config) if loopback else ()
@@ -88,6 +91,16 @@ def _advertised_without_callers(config: Config) -> Problems:
     for key, host in hosts.items():
         if config.security.local and host and not LOOPBACK.fullmatch(host):
             yield (key,), checks.NEEDS_CALLERS
+
+
+def _origins(config: Config) -> Problems:
+    for index, origin in enumerate(config.service.cors.origins):
+        place = ("cors", "origins", index)
+        if origin == "*":
+            if config.security.local:
+                yield place, "cannot be * without callers or issuers, since any web page could then read every task"
+        elif not _ORIGIN.fullmatch(origin) or _DEFAULT_PORT.fullmatch(origin):
+            yield place, "must be * or an origin as a browser sends it, such as https://app.example.com with no path"
 
 
 def _header_names(config: Config) -> Problems:

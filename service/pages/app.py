@@ -15,8 +15,20 @@ from service.pages import catalog, docs_page, mcp
 from service.telemetry import metrics
 
 
+class Pages(FastAPI):
+    """Implements `Site`."""
+
+    def __init__(self, components: Components) -> None:
+        super().__init__(openapi_url=None, redirect_slashes=False)
+        self._components = components
+
+    def origins(self) -> tuple[str, ...]:
+        return self._components.config.service.cors.origins
+
+
 def app(components: Components) -> FastAPI:
-    pages = FastAPI(openapi_url=None, redirect_slashes=False)
+    pages = Pages(components)
+    components.security.cors_origins = pages.origins
     pages.add_exception_handler(A2AError, _refuse)
     pages.add_exception_handler(404, _refuse)
     for add_routes in (_operations, docs_page.add_routes, catalog.add_routes, console.add_routes, mcp.add_routes):

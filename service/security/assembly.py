@@ -1,7 +1,7 @@
 """From the security settings to the parts that the front and the agent clients use."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from bindings.cards import salvage_card
 from bindings.remote.hooks import Hooks, Tls
@@ -31,6 +31,7 @@ class Security:
         self.vault = vault_of(settings)
         self.keyring = Keyring(pool, self.vault)
         self.audit = AuditLog(settings.audit_log)
+        self.cors_origins: Callable[[], tuple[str, ...]] = tuple
         self._gateway_tokens = GatewayTokens(self.keyring)
         self._tokens = Tokens({})
         self._refreshing: asyncio.Task[None] | None = None
@@ -110,7 +111,8 @@ class Security:
         if not settings.local:
             return Credentials(settings, self._tokens)
         scopes = tuple(sorted({scope for agent in agents.values() for scope in _scopes_of(agent)}))
-        return LocalUser(Caller(id=LOCAL, agents=None, limits=caller_limits(settings), scopes=scopes, operator=True))
+        user = Caller(id=LOCAL, agents=None, limits=caller_limits(settings), scopes=scopes, operator=True)
+        return LocalUser(user, lambda origin: origin in self.cors_origins())
 
 
 def agent_limits(settings: SecuritySettings, agent: AgentSecurity) -> Limits:

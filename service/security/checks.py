@@ -85,6 +85,7 @@ def _issuers(issuers: Mapping[str, IssuerSettings]) -> Problems:
             if url.startswith("http://") and not (issuer.allow_http or LOOPBACK.fullmatch(url.split("/")[2])):
                 yield place, f"uses {url}, where tokens could be read or forged; use https, or set allow_http"
         yield from _loads_ca((*place, "ca"), issuer.ca)
+        yield from _loads((*place, "token_file"), lambda: None, issuer.token_file)
 
 
 def _own_files(settings: SecuritySettings) -> Problems:

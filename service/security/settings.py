@@ -9,6 +9,7 @@ from gateway.protocol.commands import Priority
 
 Text = Annotated[str, Meta(min_length=1)]
 Url = Annotated[str, Meta(pattern=r"^https?://[!-~]+\Z")]
+Proxy = Annotated[str, Meta(pattern=r"^(https?://[!-~]+)?\Z")]  # empty, as from an unset variable, is none
 Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+\Z")]  # RFC 6749, section 3.3
 Seconds = Annotated[float, Meta(gt=0)]
 Agents = Literal["*"] | tuple[str, ...]
@@ -66,7 +67,7 @@ class IssuerSettings(Section, frozen=True, kw_only=True):
     audience: Text | Annotated[tuple[Text, ...], Meta(min_length=1)]
     agents: Agents = ()
     caller_claim: Text = "sub"
-    scope_claim: str = ""
+    scope_claim: str | tuple[Text, ...] = ()
     metadata_url: Url | None = None
     jwks_url: Url | None = None
     jwks_refresh_seconds: Seconds = 300
@@ -74,12 +75,19 @@ class IssuerSettings(Section, frozen=True, kw_only=True):
     introspection: IntrospectionSettings | None = None
     flows: FlowSettings | None = None
     ca: str = ""
+    token_file: str = ""
+    proxy: Proxy = ""
     allow_http: bool = False
     limits: Limits = Limits()
 
     @property
     def discovery_url(self) -> str:
         return self.metadata_url or f"{self.url.rstrip('/')}/.well-known/openid-configuration"
+
+    @property
+    def discoverable(self) -> bool:
+        """Whether a client can read its metadata, and so be sent there to sign in."""
+        return not self.token_file
 
     @property
     def verifies_locally(self) -> bool:

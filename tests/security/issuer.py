@@ -60,7 +60,8 @@ class LocalIssuer(ThreadingHTTPServer):
         self.active[token] = self.claims(**changes)
         return token
 
-    def answer(self, path: str, form: dict[str, str], authorization: str) -> dict | None:
+    def answer(self, path: str, form: dict[str, str], headers: Any) -> dict | None:
+        authorization = headers["authorization"]
         self.hits[path] += 1
         self.last_form = form
         known = authorization == _BASIC or CLIENT.items() <= form.items()
@@ -88,7 +89,7 @@ class _Request(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"] or 0)).decode()))
-        answer = self.server.answer(self.path, form, self.headers["authorization"])
+        answer = self.server.answer(self.path, form, self.headers)
         self.send_response(503 if answer is None else 200)
         self.end_headers()
         self.wfile.write(json.dumps(answer or form).encode())  # a failure repeats the request, as some providers do

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import suppress
 from math import inf
+from pathlib import Path
 from time import monotonic, time
 from typing import Any
 
@@ -41,7 +42,7 @@ class Issuer:
     def __init__(self, name: str, settings: IssuerSettings) -> None:
         self.name = name
         self.settings = settings
-        self._provider = Provider(settings.ca)
+        self._provider = Provider(settings.ca, settings.proxy)
         self._keys: list[Key] = []
         self._fetched_at = self._tried_at = self._warned_at = -inf
         self._fetch: Flights[None] = Flights()
@@ -87,15 +88,18 @@ class Issuer:
             raise bad_credential("The token has expired")
         if begins > now + CLOCK_SKEW:
             raise bad_credential("The token is not valid yet")
-        audience = claims.get("aud")
+        # Cognito marks its tokens. Its access tokens name their client, and have no audience unless one was asked for.
+        if claims.get("token_use") == "id":
+            raise bad_credential("The token is an ID token; send the access token")
+        audience = claims.get("aud", claims.get("client_id") if claims.get("token_use") == "access" else None)
         if not any(each in several(settings.audience) for each in (audience if type(audience) is list else [audience])):
             raise bad_credential("The token is meant for another audience")
         subject = _claim(claims, settings.caller_claim)
         subject = str(subject) if type(subject) is int else subject
         if not (isinstance(subject, str) and 0 < len(subject) <= MAX_SUBJECT and subject.isprintable()):
             raise bad_credential(f"The token's {settings.caller_claim} claim does not name a caller")
-        held = _claim(claims, settings.scope_claim) if settings.scope_claim else claims.get("scope", claims.get("scp"))
-        held = held.split() if isinstance(held, str) else held if isinstance(held, list) else []
+        names = several(settings.scope_claim or _usual_scope_claim(claims))
+        held = [scope for name in names for scope in _listed(_claim(claims, name))]
         # A scope with a space in it would be read as two by an agent.
         scopes = {scope for scope in held if isinstance(scope, str) and scope.isprintable() and " " not in scope}
         return Grant(self.name, subject, tuple(sorted(scopes)), min(expires, now + trusted_for))
@@ -118,7 +122,7 @@ class Issuer:
         await asyncio.sleep(max(self._tried_at + FETCH_INTERVAL - monotonic(), 0))
         self._tried_at = monotonic()
         try:
-            document = await self._provider.ask(self.settings.jwks_url or await self._discover("jwks_uri"))
+            document = await self._read(self.settings.jwks_url or await self._discover("jwks_uri"))
             if not isinstance(document.get("keys"), list):
                 raise ProviderError("its JWKS has no list of keys")
         except ProviderError as error:
@@ -126,7 +130,7 @@ class Issuer:
         self._keys, self._fetched_at = jose.key_set(document), monotonic()
 
     async def _discover(self, endpoint: str) -> str:
-        metadata = await self._provider.ask(self.settings.discovery_url)
+        metadata = await self._read(self.settings.discovery_url)
         if metadata.get("issuer") != self.settings.url:
             raise ProviderError(f"its metadata names the issuer {metadata.get('issuer')!r:.200}, which is not `url`")
         url = metadata.get(endpoint)
@@ -135,11 +139,32 @@ class Issuer:
             raise ProviderError(f"its metadata has no https {endpoint}")
         return url
 
+    async def _read(self, url: str) -> dict[str, Any]:
+        """The token file is read each time, since Kubernetes replaces it as the token ages."""
+        if not (path := self.settings.token_file):
+            return await self._provider.ask(url)
+        try:
+            token = Path(path).read_text().strip()
+        except (OSError, ValueError) as error:
+            raise ProviderError(f"its token_file cannot be read ({type(error).__name__})") from None
+        return await self._provider.ask(url, authorization=f"Bearer {token}")
+
     def _outage(self, error: ProviderError) -> A2AError:
         if monotonic() > self._warned_at + 30:
             self._warned_at = monotonic()
             log.warning("Tokens from issuer %s cannot be checked: %s", self.name, error)
         return unavailable("The token cannot be checked, because its issuer is unavailable")
+
+
+def _usual_scope_claim(claims: dict[str, Any]) -> str:
+    if "scope" in claims:
+        return "scope"
+    # Entra, known by `tid`, gives an app roles where it gives a user scopes. Other issuers' roles are not scopes.
+    return "roles" if "tid" in claims and "scp" not in claims else "scp"
+
+
+def _listed(value: object) -> list[object]:
+    return list(value.split()) if isinstance(value, str) else value if isinstance(value, list) else []
 
 
 def _moment(claims: dict[str, Any], name: str, absent: float) -> float:

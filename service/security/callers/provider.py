@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 
 _TIMEOUT = aiohttp.ClientTimeout(total=5)
+_ACCEPT = "application/json, application/jwk-set+json"  # Kubernetes serves its keys only as the second
 _MAX_REPLY = 1 << 20
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
@@ -23,7 +24,8 @@ def basic_auth(client_id: str, secret: str) -> str:
 
 
 class Provider:
-    def __init__(self, ca: str) -> None:
+    def __init__(self, ca: str, proxy: str = "") -> None:
+        self._proxy = proxy or None
         self._trust = ssl.create_default_context(cafile=ca) if ca else True
         self._session: aiohttp.ClientSession | None = None
         self._asking = 0
@@ -36,8 +38,9 @@ class Provider:
                 connector=aiohttp.TCPConnector(ssl=self._trust, limit=64),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=_TIMEOUT,
+                proxy=self._proxy,
             )
-        headers = {"Accept": "application/json"} | ({"Authorization": authorization} if authorization else {})
+        headers = {"Accept": _ACCEPT} | ({"Authorization": authorization} if authorization else {})
         request = self._session.request(
             "POST" if form else "GET", url, data=form, headers=headers, allow_redirects=False
         )
@@ -52,6 +55,8 @@ class Provider:
                     if len(body) > _MAX_REPLY:
                         raise ProviderError(f"{url} answered with more than {_MAX_REPLY} bytes")
                 return _decode(body)
+        except aiohttp.ClientHttpProxyError as error:
+            raise ProviderError(f"{url} cannot be reached: the proxy answered {error.status}") from None
         except aiohttp.ClientConnectorError as error:
             raise ProviderError(f"{url} cannot be reached: {error}") from None
         except (aiohttp.ClientError, TimeoutError, ValueError, RecursionError, msgspec.DecodeError) as error:

@@ -46,7 +46,7 @@ def _bearer(description: str, bearer_format: str = "") -> SecurityScheme:
 
 def _issuer_schemes(issuer: IssuerSettings, scopes: frozenset[str]) -> Iterator[tuple[str, SecurityScheme]]:
     pinned = issuer.jwks_url or (issuer.introspection and issuer.introspection.url)
-    if not pinned and not issuer.metadata_url:
+    if issuer.discoverable and not pinned and not issuer.metadata_url:
         connect = model.OpenIdConnectSecurityScheme(open_id_connect_url=issuer.discovery_url)
         yield "openIdConnect", SecurityScheme(open_id_connect_security_scheme=connect)
     elif not issuer.flows:
