@@ -50,7 +50,7 @@ class JsonRpcServer:
 
     async def serve(self, tenant: str, scope: Scope, receive: Receive, send: Send) -> None:
         call = call_from(scope, "JSONRPC", tenant=tenant)
-        request_id = b"null"
+        request_id, streams_03 = b"null", False
         try:
             request = _parse(await read_json(call, receive, self._limits))
             request_id = _checked_id(request)
@@ -61,6 +61,7 @@ class JsonRpcServer:
             dialect, operation = method
             dialect = dialect_for(call, dialect, self._limits.max_depth)
             call.version = dialect.version
+            streams_03 = operation.streaming and call.version == v03.VERSION
             decode = decoder_for(
                 cast("bytes", request.params), partial(dialect.decode_request, operation, request.params)
             )
@@ -77,7 +78,7 @@ class JsonRpcServer:
             error = presentable(failure)
             status = SPELLINGS[error.reason].http
             status = status if status in _HTTP_STATUSES else 200
-            if status == 200 and call.version == v03.VERSION and call.headers.get("accept") == _EVENT_STREAM:
+            if status == 200 and streams_03 and _EVENT_STREAM in call.headers.get("accept", ""):
                 # The 0.3 SDKs read nothing else in answer to a stream, and would lose the cause.
                 await reply(send, 200, _EVENT_STREAM.encode(), _error_event(request_id, call.version, error), [])
                 return

@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from tests.agents import raw
 from tests.agents.stub import is_blocking, is_streamed
 from tests.durability.wire import RpcError, Wire, artifact_text, reason, said, state, streamed_text
+from tests.harness import eventually
 
 CALLS = ("stream", "poll", "block")
 KEYS = {name: f"the-key-of-{name}-0123456789abcdef" for name in ("ann", "bob")}
@@ -79,3 +81,15 @@ async def test_a_question_that_is_restored_after_a_refused_follow_up_is_there_on
     stub.answers["send"] = stub.send
     task = await client.send("this one", taskId=task_id)
     assert (state(task), said(task).count("Which one?")) == ("completed", 1)
+
+
+async def test_a_03_agent_is_only_polled_for_a_task_that_nobody_streams(http, start_gateway):
+    with raw.RawAgent("0.3") as old:
+        gateway = start_gateway({"agents": {"old": old.url}})
+        client = Wire(http, f"{gateway.url}/old")
+        task = await client.start("work")
+        old.tasks["t"] = {"kind": "task", "id": "t", "contextId": "c", "status": {"state": "working"}}
+        (await old.next()).reply(old.tasks["t"])
+        await eventually(lambda: old.count("get") >= 3)
+        old.tasks["t"] = old.tasks["t"] | {"status": {"state": "completed"}}
+        assert (state(await client.outcome(task["id"])), old.count("subscribe")) == ("completed", 0)

@@ -330,6 +330,8 @@ async def test_a_03_client_that_reads_only_events_gets_a_refusal_as_one(wire, st
     stub.routes["/"] = error(-32603, "ledger is locked")
     message = {"kind": "message", "messageId": "m", "role": "user", "parts": [{"kind": "text", "text": "?"}]}
     call = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": message}}
-    async with wire.http.post(f"{wire.url}/stub", json=call, headers=SHOP | {"accept": "text/event-stream"}) as reply:
+    async with wire.http.post(
+        f"{wire.url}/stub", json=call, headers=SHOP | {"accept": "*/*, text/event-stream"}
+    ) as reply:
         assert (reply.status, reply.content_type) == (200, "text/event-stream")
         assert json.loads((await reply.text()).removeprefix("data: "))["error"]["message"] == "ledger is locked"

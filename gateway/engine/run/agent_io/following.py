@@ -12,7 +12,7 @@ from gateway.engine.run.agent_io.splice import Splice
 from gateway.engine.run.machine.inputs import Checked, FollowFailed, Stalled
 from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.lifecycle import INPUT_REQUIRED, SETTLED, TERMINAL, WORKING
-from gateway.protocol.model import StreamResponse, TaskStatus
+from gateway.protocol.model import AgentCard, StreamResponse, TaskStatus
 
 _STALL = 10
 _OPENING = 0.25  # seconds that a subscription gets to show the task before the agent is asked for it
@@ -40,6 +40,7 @@ class Follower(Exchange):
         self._complaint = complaint  # what the agent's last stream ended with
         self._last_word: TaskStatus | None = None  # how a subscription has said that the turn ends
         self._stalls_at = time.monotonic() + _STALL if cut else math.inf  # unless the agent shows signs of life
+        self._subscribes = cut or run.reconciler.appended or not _speaks_only_03(run.tenant.agent.card)
         self._news = asyncio.Event()  # there is reason to look at the agent's task
         self._splice: Splice | None = None  # while a subscription is yielding events
         self._opened = False  # it has shown the task
@@ -56,7 +57,7 @@ class Follower(Exchange):
 
     async def _poll(self) -> None:
         run, pace, quiet = self.run, Backoff(0.02, 2), Backoff(1, 30)
-        fatal, patience = self._complaint, 0 if self._complaint else _OPENING
+        fatal, patience = self._complaint, 0 if self._complaint else _OPENING if self._subscribes else pace.pause()
         while not self.closed:
             await self._wait(patience)
             size, began = run.journal.size, time.monotonic()
@@ -94,7 +95,7 @@ class Follower(Exchange):
 
     async def _listen(self) -> None:
         backoff = Backoff(1, 30)
-        while not self.closed:
+        while self._subscribes and not self.closed:
             size, self._opened = self.run.journal.size, False
             was_cut = await self._subscribe() and self.run.journal.size != size and not self._last_word
             if not (was_cut and self._opened):  # otherwise the next subscription will open with the task
@@ -152,3 +153,9 @@ class Follower(Exchange):
             if update and update.status.state in TERMINAL and not (self._last_word and self._last_word.message):
                 self._last_word = update.status
             self._news.set()
+
+
+def _speaks_only_03(card: AgentCard | None) -> bool:
+    """Such an agent is subscribed to only in place of a stream: the Java SDK 0.3 then stores each chunk twice."""
+    interfaces = card.supported_interfaces if card else []
+    return bool(interfaces) and all(each.protocol_version.startswith("0.") for each in interfaces)
