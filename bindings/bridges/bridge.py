@@ -7,6 +7,7 @@ from contextlib import aclosing
 from typing import Any, NoReturn
 
 import msgspec
+from msgspec.structs import replace
 
 from bindings.bridges.health import Health
 from bindings.bridges.settings import BridgeSettings
@@ -18,6 +19,7 @@ from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import EndpointStatus
 from bindings.remote.hooks import Hooks
 from bindings.remote.ledger import Ledger
+from bindings.remote.tally import Tally
 from gateway.ports.agent import Agent, AgentCallContext, Replies
 from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.model import (
@@ -63,7 +65,7 @@ class Bridge(ABC):
         tls = hooks.tls.context if hooks.tls else None
         self._dialer.http = HttpClient(tls, reads_refusals=True)  # a 429 fails the task, like any other failing status
         self._health = Health(name, self._url, tls)
-        self._busy = 0
+        self._tally = Tally()
 
     @abstractmethod
     async def _post_for(self, call: AgentCallContext, message: Message) -> Post:
@@ -84,8 +86,9 @@ class Bridge(ABC):
         await self._dialer.close()
 
     def status(self) -> list[EndpointStatus]:
-        health = self._health
-        return [EndpointStatus(health.address, not health.problem, self._protocol, "", health.problem, self._busy)]
+        health, tally = self._health, self._tally
+        status = EndpointStatus(health.address, not health.problem, self._protocol, "", health.problem, tally.busy)
+        return [replace(status, sends=tally.sends, failures=tally.failures)]
 
     async def probe(self) -> list[EndpointStatus]:
         await self._health.probe()
@@ -114,7 +117,8 @@ class Bridge(ABC):
         opening = [StreamResponse(task=Task(id="", context_id=context_id, status=TaskStatus(state=TaskState.WORKING)))]
         headers: dict[str, str] = {}
         asking = asyncio.create_task(self._ask(call, post, headers))
-        self._busy += 1
+        self._tally.sending()
+        self._tally.busy += 1
         done = False
         try:
             # Until the request has left, the task must not begin: the message can still wait for the service's return.
@@ -135,9 +139,10 @@ class Bridge(ABC):
                     yield opening + batch
                     opening = []
         except A2AError as error:
+            self._tally.failed()
             yield [*opening, ending(TaskState.FAILED, self._dialer.scrubbed(error.message, headers))]
         finally:
-            self._busy -= 1
+            self._tally.busy -= 1
             if not asking.cancel() and not asking.cancelled() and not asking.exception():
                 # A closed connection is the only way to tell the service to stop. One whose work is done can be reused.
                 (Response.let_go if done else Response.close)(asking.result())

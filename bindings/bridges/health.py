@@ -8,6 +8,7 @@ from functools import cache
 
 from yarl import URL
 
+from bindings.remote import liveness
 from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION
 from gateway.backoff import Backoff
 
@@ -22,6 +23,7 @@ class Health:
         self.problem = "Not yet probed"  # empty while the service is up
         self._name, self._url, self._tls = name, url, tls
         self._watching: asyncio.Task[None] | None = None
+        self._closed = False
 
     async def probe(self) -> bool:
         tls = (self._tls or _system_tls()) if self._url.scheme == "https" else None
@@ -36,22 +38,33 @@ class Health:
         return True
 
     def failed(self, problem: str) -> None:
+        was_up = not self.problem
         self._note(problem)
-        self.watch()
+        if was_up:
+            self.watch()
 
     def watch(self) -> None:
-        """Probe in the background until the service is up."""
-        if self._watching is None or self._watching.done():
-            self._watching = asyncio.create_task(self._until_up(), context=contextvars.Context())
+        """Probe in the background: often while the service is down, and now and then while it is up."""
+        if not self._closed:
+            self._stop()
+            self._watching = asyncio.create_task(self._watch(), context=contextvars.Context())
 
     def close(self) -> None:
+        self._closed = True
+        self._stop()
+
+    def _stop(self) -> None:
         if self._watching:
             self._watching.cancel()
 
-    async def _until_up(self) -> None:
-        backoff = Backoff(0.25, 30)
-        while self.problem and not await self.probe():
-            await backoff.sleep()
+    async def _watch(self) -> None:
+        while True:
+            backoff = Backoff(0.25, 30)
+            while self.problem and not await self.probe():
+                await backoff.sleep()
+            await asyncio.sleep(liveness.IDLE_CHECK_SECONDS)
+            if error := await liveness.connection_error(self._url.raw_host or "", self._url.port):
+                self._note(str(error))
 
     def _note(self, problem: str) -> None:
         if problem != self.problem:

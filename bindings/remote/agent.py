@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any
 
 from bindings.cards import encode_card
 from bindings.codec.replies import ArtifactPositions
@@ -13,12 +13,20 @@ from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import REACH_SECONDS, Endpoint, EndpointStatus
 from bindings.remote.hooks import Hooks
 from bindings.remote.ledger import Ledger
+from bindings.remote.pool import Pool
 from bindings.remote.settings import A2AAgentSettings
 from bindings.transport import Answer, BriefConflictError, MisdirectedError
 from gateway.admission.cards import standard_part
 from gateway.ports.agent import Agent, AgentCallContext, Replies
 from gateway.protocol.commands import Origin
-from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError, unavailable
+from gateway.protocol.errors import (
+    A2AError,
+    EndpointGoneError,
+    OutcomeUnknownError,
+    Reason,
+    UnreachableError,
+    unavailable,
+)
 from gateway.protocol.model import (
     AgentCard,
     CancelTaskRequest,
@@ -32,11 +40,11 @@ from gateway.protocol.model import (
 )
 from gateway.protocol.operations import Operation
 
-_DISCOVERY_INTERVAL = 0.005  # between first probes, so that a long list of agents does not hold up the start
 _RECENT_TASKS = 20
 _CONFLICT_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # after these, the agent counts as busy
 # An agent may lack these in any dialect.
 _OPTIONAL = (Operation.LIST_TASKS, Operation.SUBSCRIBE_TO_TASK, Operation.GET_EXTENDED_AGENT_CARD)
+_OWN_FAULTS = (Reason.INTERNAL, Reason.INVALID_AGENT_RESPONSE)  # of an agent, and not of the message that it was sent
 _NO_STREAMING = "Streaming is not supported by the agent"  # the official SDKs' words, under several codes
 _DEFAULT_LIMITS, _NO_HOOKS = WireLimits(), Hooks()
 
@@ -54,26 +62,32 @@ class A2AAgent:
     """
 
     keeps_tasks = True
-    _next_discovery: ClassVar[float] = 0
 
     def __init__(
         self, name: str, settings: A2AAgentSettings, limits: WireLimits = _DEFAULT_LIMITS, hooks: Hooks = _NO_HOOKS
     ) -> None:
         self._dialer = Dialer(name, settings, limits, hooks)
-        self._endpoints = [Endpoint(url, self._dialer) for url in settings.urls]
-        self._named = {endpoint.name: endpoint for endpoint in self._endpoints}
-        self._turn = 0
+        self._own = Pool(self._dialer)
+        self._successor: A2AAgent | None = None
+
+    @property
+    def _pool(self) -> Pool:
+        """After a reload, the runs that still hold this agent make their new calls by the new config."""
+        return self._successor._pool if self._successor else self._own
 
     @property
     def card(self) -> AgentCard | None:
-        for endpoint in self._endpoints:
-            if card := endpoint.card:
+        """That of an endpoint that takes new conversations, if one has been seen."""
+        draining = None
+        for endpoint in self._pool.current:
+            if (card := endpoint.card) and endpoint.weight:
                 return card
-        return None
+            draining = draining or card
+        return draining
 
     @property
     def card_problem(self) -> str:
-        return "" if self.card else next(filter(None, (each.card_problem for each in self._endpoints)), "")
+        return "" if self.card else next(filter(None, (each.card_problem for each in self._pool.current)), "")
 
     async def extended_card(self, origin: Origin) -> AgentCard | None:
         call = AgentCallContext(self._dialer.name, origin, "", self.choose(), _no_earlier_tasks)
@@ -94,58 +108,54 @@ class A2AAgent:
         return card
 
     async def start(self, ledger: Ledger | None = None) -> None:
-        now = time.monotonic()
-        for endpoint in self._endpoints:
-            due = max(now, A2AAgent._next_discovery)
-            A2AAgent._next_discovery = due + _DISCOVERY_INTERVAL
-            endpoint.probe_in(due - now)
+        self._own.start(ledger)
 
     def retire(self, successor: Agent | None) -> None:
-        pass
+        if isinstance(successor, A2AAgent):
+            self._own.hand_over(successor._own)
+            self._successor = successor
+        else:
+            self._own.abandon()
 
     async def close(self) -> None:
-        for endpoint in self._endpoints:
-            await endpoint.close()
-        await self._dialer.close()
+        await self._own.close()
 
     def status(self) -> list[EndpointStatus]:
-        return [endpoint.status() for endpoint in self._endpoints]
+        return self._pool.status()
 
     async def probe(self) -> list[EndpointStatus]:
         """Try every endpoint now, and report on each."""
-        await asyncio.gather(*(endpoint.reach(doubt=True) for endpoint in self._endpoints), return_exceptions=True)
+        tried: set[Endpoint] = set()
+        while endpoints := set(self._pool.current) - tried:  # trying a name may find its addresses
+            await asyncio.gather(*(endpoint.reach(doubt=True) for endpoint in endpoints), return_exceptions=True)
+            tried |= endpoints
         return self.status()
 
     def choose(self) -> str:
-        endpoints = self._endpoints
-        if len(endpoints) == 1:
-            return ""
-        candidates = [endpoint for endpoint in endpoints if endpoint.ready]
-        if not candidates and (resting := [endpoint for endpoint in endpoints if endpoint.rest]):
-            return min(resting, key=lambda endpoint: endpoint.rest).name
-        candidates = candidates or endpoints
-        # Equally busy endpoints take turns.
-        self._turn += 1
-        first = self._turn % len(candidates)
-        return min(candidates[first:] + candidates[:first], key=lambda endpoint: endpoint.busy).name
+        return self._pool.choose().name
 
     def endpoints(self) -> list[str]:
-        return list(self._named)
+        return self._pool.names()
 
     async def is_gone(self, endpoint: str) -> bool:
-        return False
+        return await self._pool.is_gone(endpoint)
 
     def is_up(self, endpoint: str) -> bool:
-        return self._endpoint(endpoint).ready
+        """A former endpoint counts as up until it has been tried, so that its conversations stay. A call probes it."""
+        found = self._endpoint(endpoint)
+        return found.ready or (found.untried and found not in self._pool.current)
 
     async def reach(self, endpoint: str) -> None:
         if (chosen := self._endpoint(endpoint)).ready:
             return
-        if endpoint not in self._named and not chosen.rest:
-            await asyncio.wait([each.start_probe() for each in self._endpoints], timeout=REACH_SECONDS)
+        if not (self._pool.find(endpoint) or chosen.rest):
+            await asyncio.wait([each.start_probe() for each in self._pool.current], timeout=REACH_SECONDS)
             if not ((chosen := self._endpoint(endpoint)).up or chosen.rest):
                 raise UnreachableError(chosen.problem)
-        await chosen.reach()
+        try:
+            await chosen.reach()
+        except EndpointGoneError:  # its tasks are about to be looked for at the others
+            await self._pool.choose().reach()
 
     def send(self, call: AgentCallContext, request: SendMessageRequest, *, stream: bool) -> Replies:
         return self._replies(call, Operation.SEND_STREAMING_MESSAGE if stream else Operation.SEND_MESSAGE, request)
@@ -155,6 +165,7 @@ class A2AAgent:
 
     async def get(self, call: AgentCallContext, task_id: str) -> Task:
         task: Task = await self._call(call, Operation.GET_TASK, GetTaskRequest(id=task_id))
+        self._endpoint(call.endpoint).tally.saw(StreamResponse(task=task))
         return task
 
     async def cancel(self, call: AgentCallContext, request: CancelTaskRequest) -> Task:
@@ -172,13 +183,9 @@ class A2AAgent:
         return [task for task in tasks if task.context_id in (context_id, "")]  # some agents ignore the filter
 
     def _endpoint(self, name: str) -> Endpoint:
-        """A name that is no longer configured means the first that is up, so its calls still go to one place."""
-        if endpoint := self._named.get(name):
-            return endpoint
-        for endpoint in self._endpoints:
-            if endpoint.up:
-                return endpoint
-        return self._endpoints[0]
+        """A name that says nothing of where it was means the first that is up, so its calls still go to one place."""
+        pool = self._pool
+        return pool.find(name) or next((endpoint for endpoint in pool.current if endpoint.up), pool.current[0])
 
     async def _call(self, call: AgentCallContext, operation: Operation, request: Any) -> Any:
         endpoint, seconds = self._endpoint(call.endpoint), self._dialer.settings.call_timeout
@@ -190,11 +197,13 @@ class A2AAgent:
 
     async def _replies(self, call: AgentCallContext, operation: Operation, request: Any) -> Replies:
         endpoint, rest = self._endpoint(call.endpoint), None
-        endpoint.busy += 1
+        channel, tally = endpoint.channel or await endpoint.reach(), endpoint.tally
+        if sending := operation is not Operation.SUBSCRIBE_TO_TASK:
+            tally.sending()
+        tally.busy += 1
         try:
-            channel = endpoint.channel or await endpoint.reach()
             can_stream = channel.streams is not False and endpoint.card and endpoint.card.capabilities.streaming
-            if operation is Operation.SUBSCRIBE_TO_TASK:
+            if not sending:
                 if not can_stream:
                     return
                 answer, headers = await self._ask(endpoint, call, operation, request)
@@ -207,18 +216,27 @@ class A2AAgent:
             if not isinstance(batch, list):
                 batch = [StreamResponse(task=batch.task, message=batch.message)]
             call.activated = answer.activated
+            if batch and batch[0].message:
+                tally.succeeded()
             del answer, request  # a stream may stay open for days
             assign_id = ArtifactPositions().assign
             while batch:
                 for event in batch:
                     assign_id(event)
+                    if not event.artifact_update:
+                        tally.saw(event)
+                        sending = False  # from here on, the task's state says how it went
                 yield batch
                 try:
                     batch = await rest.read() if rest else None
                 except A2AError as error:
-                    raise self._dialer.scrubbed_error(error, headers) from None
+                    raise endpoint.dialer.scrubbed_error(error, headers) from None
+        except A2AError as error:
+            if sending and error.reason in _OWN_FAULTS:
+                tally.failed()
+            raise
         finally:
-            endpoint.busy -= 1
+            tally.busy -= 1
             if rest:
                 rest.close()
 
@@ -256,7 +274,7 @@ class A2AAgent:
 
     async def _ask(self, endpoint: Endpoint, call: AgentCallContext, operation: Operation, request: Any) -> _Answered:
         """Make a call; again with fresh credentials, in another dialect or a moment later, if the agent wants that."""
-        dialer, channel = self._dialer, endpoint.channel or await endpoint.reach()
+        dialer, channel = endpoint.dialer, endpoint.channel or await endpoint.reach()
         may_reauthenticate, may_redirect, conflicts = True, operation not in _OPTIONAL, 0
         while True:
             headers = await dialer.headers(call)

@@ -1,9 +1,11 @@
-"""The connections and headers with which one agent is called, shared by its endpoints."""
+"""The connections and headers with which an agent is called. Each endpoint has its own."""
 
 import hashlib
 from collections.abc import Mapping
 
 import grpc
+from msgspec.structs import replace
+from yarl import URL
 
 from bindings.dialects import dialects
 from bindings.grpc.client import GrpcTransport, open_channel
@@ -14,6 +16,7 @@ from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS
 from bindings.remote.addresses import Way
 from bindings.remote.busy import BusyAwareClient
+from bindings.remote.dns import PinnedClient
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed, scrubbed_error
 from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
@@ -32,6 +35,20 @@ class Dialer:
         # In lower case, so that a header from two sources is sent once.
         self._static = {name.lower(): value for name, value in settings.headers.items()}
         self._channels: dict[str, grpc.aio.Channel] = {}
+        self._urls = [*map(parse_url, settings.urls)]  # to keep out of errors
+        self._address: str | None = None
+
+    def at(self, url: URL, address: str | None) -> "Dialer":
+        """A dialer for one endpoint, which need not be a configured one. `address` is one that its host has."""
+        settings = self.settings
+        if settings.grpc_address and url.origin() != self._urls[0].origin():  # it belongs to the configured endpoint
+            settings = replace(settings, grpc_address="")
+        dialer = Dialer(self.name, settings, self.limits, self.hooks)
+        dialer._urls.append(url)
+        if address:
+            dialer._address = address
+            dialer.http = PinnedClient(self.hooks.tls.context if self.hooks.tls else None, url.raw_host or "", address)
+        return dialer
 
     def transport(self, way: Way) -> Transport:
         spoken = dialects(self.limits.max_depth, self.settings.raw_file_bytes)
@@ -66,13 +83,13 @@ class Dialer:
         return scrubbed(text, self._secrets(headers))
 
     def scrubbed_error(self, error: A2AError, headers: Mapping[str, str]) -> A2AError:
-        urls = [*map(parse_url, self.settings.urls)]
+        urls = self._urls
         addresses = [*(f"{url.host_subcomponent}:{url.port}" for url in urls), *(f"//{url.host}/" for url in urls)]
         return scrubbed_error(error, self._secrets(headers), addresses)
 
     def _secrets(self, headers: Mapping[str, str]) -> list[str]:
         secrets = [value for name, value in headers.items() if name not in _PUBLIC_HEADERS]
-        for url in map(parse_url, self.settings.urls):
+        for url in self._urls:
             # A host name without a dot is often the agent's public name too, and is hidden only next to its port.
             secrets += [url.password or "", *url.query.values(), *({url.host} if url.host and "." in url.host else ())]
         return secrets
@@ -89,5 +106,8 @@ class Dialer:
             if way.url.scheme == "grpcs":
                 ca, *identity = (tls.ca, tls.key, tls.certificate) if tls else (None, None, None)
                 credentials = grpc.ssl_channel_credentials(ca or system_roots(), *identity)
-            self._channels[address] = open_channel(address, credentials, self.limits)
+            target = (
+                f"{way.url.with_host(self._address).host_subcomponent}:{way.url.port}" if self._address else address
+            )
+            self._channels[address] = open_channel(target, credentials, self.limits)
         return self._channels[address]

@@ -1,9 +1,9 @@
 """What the operator says about an agent that speaks A2A."""
 
 import re
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.json import encode
 from yarl import URL
 
@@ -29,8 +29,15 @@ def parse_url(text: str) -> URL:
     return URL(text, encoded=text.isascii() and " " not in text)
 
 
+class EndpointSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    url: str
+    weight: Annotated[int, Meta(ge=1, le=1_000_000)] = 1  # its share of new conversations
+    drain: bool = False  # it takes none
+
+
 class A2AAgentSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    url: str | tuple[str, ...]  # one address, or one for each endpoint
+    url: str | tuple[str | EndpointSettings, ...]  # one address, or one for each endpoint
+    discover: Literal["dns"] | None = None  # each address of a URL's host is an endpoint
     binding: str = ""  # pins, for when the card offers several or is wrong
     version: str | float = ""
     headers: dict[str, str] = {}
@@ -44,12 +51,21 @@ class A2AAgentSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     call_timeout: float = 30  # for getting, listing and canceling tasks; a send has none
 
     @property
+    def entries(self) -> tuple[EndpointSettings, ...]:
+        given = (self.url,) if isinstance(self.url, str) else self.url
+        return tuple(EndpointSettings(each) if isinstance(each, str) else each for each in given)
+
+    @property
     def urls(self) -> tuple[str, ...]:
-        return (self.url,) if isinstance(self.url, str) else self.url
+        return tuple(entry.url for entry in self.entries)
 
     def __post_init__(self) -> None:
         if not self.urls or len(set(self.urls)) < len(self.urls):
             raise ValueError("url must name each endpoint once")
+        if all(entry.drain for entry in self.entries):
+            raise ValueError("url must have an endpoint without `drain`, to take new conversations")
+        if self.discover and self.grpc_address:
+            raise ValueError("grpc_address cannot be used with discover; give a grpc:// url")
         for url in self.urls:
             parsed = _checked_url("url", url, HTTP_SCHEMES + GRPC_SCHEMES)
             if parsed.scheme in GRPC_SCHEMES and not (parsed.port and (self.card is not None or self.card_url)):

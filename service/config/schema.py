@@ -9,6 +9,7 @@ from service.config.settings import AGENT_NAME, RESERVED_NAMES, Delivery, Servic
 from service.security.settings import AgentSecurity, SecuritySettings
 
 _VARIABLE = {"type": "string", "pattern": r"\$\{"}
+_ENDPOINT = {"anyOf": [{"type": "string"}, {"$ref": "#/$defs/EndpointSettings"}]}
 _WITH_UNIT = {"type": "string", "pattern": r"^[0-9]|\$\{"}
 
 
@@ -19,13 +20,13 @@ def schema() -> dict[str, Any]:
     definitions = {name: _as_written(definition) for name, definition in definitions.items()}
     service, security, delivery, access, *types = (definitions.pop(section.__name__) for section in sections)
 
-    entries: list[dict[str, Any]] = [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]
+    entries: list[dict[str, Any]] = [{"type": "string"}, {"type": "array", "items": _ENDPOINT}]
     for name, own in zip(AGENT_TYPES, types, strict=True):
         properties = {"type": {"const": name}} | own["properties"] | delivery["properties"] | access["properties"]
         required = own["required"] + ([] if name == DEFAULT_TYPE else ["type"])
         entries.append(own | {"properties": properties, "required": required})
     agents = {
-        "description": "The agents behind the gateway. Each is a URL, a list of replicas' URLs, or a mapping.",
+        "description": "The agents behind the gateway. Each is a URL, a list of endpoints, or a mapping.",
         "type": "object",
         "propertyNames": {"pattern": f"^{AGENT_NAME}$", "not": {"enum": list(RESERVED_NAMES)}},
         "additionalProperties": {"anyOf": entries},

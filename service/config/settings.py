@@ -100,7 +100,7 @@ class AgentConfig(Struct, frozen=True):
 
     @property
     def urls(self) -> tuple[str, ...]:
-        return several(self.connection.url)
+        return tuple(getattr(each, "url", each) for each in several(self.connection.url))
 
 
 @dataclass(frozen=True, repr=False)  # it holds secrets

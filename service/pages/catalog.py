@@ -39,10 +39,11 @@ def private_json(value: object) -> Response:
 
 def _entry(components: Components, caller: Caller, name: str) -> Entry:
     endpoints = list(components.tenants.backends[name].status())
-    up = sum(endpoint.up for endpoint in endpoints)
+    configured = [endpoint for endpoint in endpoints if endpoint.role != "former"]
+    well = all(endpoint.up and not endpoint.degraded for endpoint in configured)
     entry = Entry(
         name=name,
-        health="up" if up == len(endpoints) else "degraded" if up else "down",
+        health="up" if well else "degraded" if any(endpoint.up for endpoint in configured) else "down",
         card_url=f"{components.addresses.url}/{name}/.well-known/agent-card.json",
         replicas=endpoints if caller.operator else [],
     )

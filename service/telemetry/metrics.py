@@ -12,6 +12,9 @@ Snapshot = dict[str, dict[Labels, list[float]]]
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 ROWS = (1, 2, 5, 10, 25, 50, 100, 250, 1000, 5000)
+_ENDPOINT = ("tenant", "endpoint")
+_ENDPOINT_ROLE = (*_ENDPOINT, "role")
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
 
 class Family(NamedTuple):
@@ -35,7 +38,12 @@ FAMILIES = {
     "a2a_agent_duration_seconds": Family(
         "histogram", "Time from a call to an agent to its first answer.", ("tenant", "operation"), SECONDS
     ),
-    "a2a_agent_replicas_up": Family("gauge", "Replicas that answered when last tried.", ("tenant",), shared=True),
+    "a2a_agent_replicas_up": Family("gauge", "Endpoints that answered when last tried.", ("tenant",), shared=True),
+    "a2a_endpoint_up": Family("gauge", "1 if the endpoint answered when last tried.", _ENDPOINT_ROLE, shared=True),
+    "a2a_endpoint_degraded": Family("gauge", "1 while it is left out for failing its tasks.", _ENDPOINT, shared=True),
+    "a2a_endpoint_open_calls": Family("gauge", "Sends and subscriptions that are open at the endpoint.", _ENDPOINT),
+    "a2a_endpoint_sends_total": Family("counter", "Messages sent to the endpoint.", _ENDPOINT),
+    "a2a_endpoint_failures_total": Family("counter", "Tasks and sends that the endpoint failed.", _ENDPOINT),
     "a2a_commit_duration_seconds": Family("histogram", "Time that each group commit took.", (), SECONDS),
     "a2a_commit_batch_size": Family("histogram", "Task writes in each group commit.", (), ROWS),
     "a2a_database_up": Family("gauge", "1 while PostgreSQL answers and commits.", shared=True),
@@ -107,7 +115,7 @@ def without_gauges(snapshot: Snapshot) -> Snapshot:
 
 
 def render(snapshot: Snapshot) -> bytes:
-    """Prometheus's text format. Label values are configured names and our own constants, so none needs escaping."""
+    """Prometheus's text format."""
     return "".join(line for name, family in FAMILIES.items() for line in _lines(name, family, snapshot)).encode()
 
 
@@ -117,7 +125,7 @@ def _lines(name: str, family: Family, snapshot: Snapshot) -> Iterator[str]:
 
     yield f"# HELP {name} {family.help}\n# TYPE {name} {family.kind}\n"
     for labels, figures in sorted(snapshot.get(name, {}).items()):
-        pairs = [f'{label}="{value}"' for label, value in zip(family.labels, labels, strict=True)]
+        pairs = [f'{label}="{value.translate(_ESCAPES)}"' for label, value in zip(family.labels, labels, strict=True)]
         if family.kind != "histogram":
             yield sample("", pairs, figures[0])
             continue

@@ -14,14 +14,14 @@ from typing import NamedTuple, Self
 
 from tests.chaos.agent import ChaosAgent
 from tests.chaos.checker import Record
-from tests.chaos.clients import TENANTS, TIMED, Client, Job
+from tests.chaos.clients import PATIENCE, TENANTS, TIMED, Client, Job
 from tests.durability.receiver import Receiver
 from tests.durability.wire import Wire, session
 from tests.harness import Gateway, Postgres, eventually, sql, wait_until
 from tests.postgres.standby import ReplicatedPostgres
 
 REPLICAS = 3
-FAULTS = ("kill", "pause", "postgres", "agent", "drain", "failover")
+FAULTS = ("kill", "pause", "postgres", "agent", "drain", "failover", "roll")
 
 
 class Fault(NamedTuple):
@@ -43,17 +43,15 @@ class Cluster:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             if self._standby:
                 self._servers = stack.enter_context(ReplicatedPostgres(durable=self._durable))
                 self.postgres, database = self._servers.primary, self._servers.dsn
             else:
                 self.postgres = stack.enter_context(Postgres(durable=self._durable))
                 database = self.postgres.database()
-            self.agents = {tenant: stack.enter_context(ChaosAgent(directory)) for tenant in TENANTS}
-            self._routes = {tenant: {"url": agent.url} for tenant, agent in self.agents.items()}
-            for tenant, kind in product(TENANTS, TIMED):
-                self._routes[f"{tenant}-{kind}"] = self._routes[tenant] | TIMED[kind]
+            self.agents = {tenant: stack.enter_context(ChaosAgent(self._directory)) for tenant in TENANTS}
+            self.replaced: list[ChaosAgent] = []  # by a roll
             config = {
                 "agents": self._routes,
                 "lease": self._lease,
@@ -70,6 +68,11 @@ class Cluster:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def _routes(self) -> dict[str, dict]:
+        routes = {tenant: {"url": agent.url} for tenant, agent in self.agents.items()}
+        return routes | {f"{tenant}-{kind}": routes[tenant] | TIMED[kind] for tenant, kind in product(TENANTS, TIMED)}
 
     def tracebacks(self) -> list[str]:
         """Faults of the gateway's own, whether or not a client noticed."""
@@ -99,7 +102,7 @@ class Cluster:
                     share = everyone[number::shares]
                     await launch(client.run() for client in share[: len(share) // 2])
                     recovery = [
-                        group.create_task(self._inflict(fault, record)) for fault in faults[number : number + 1]
+                        group.create_task(self._inflict(fault, record, group)) for fault in faults[number : number + 1]
                     ]
                     await launch(client.run() for client in share[len(share) // 2 :])
                     await asyncio.gather(*recovery)
@@ -111,16 +114,31 @@ class Cluster:
                 await eventually(lambda: all(len(receiver.events(job.name)) >= len(job.replay) for job in hooked))
             record.notified = {job.name: receiver.events(job.name) for job in hooked}
             record.stored = await stored() - before
-        record.runs = sum((agent.runs() for agent in self.agents.values()), Counter())
+        record.runs = sum((agent.runs() for agent in (*self.agents.values(), *self.replaced)), Counter())
         return record
 
-    async def _inflict(self, fault: Fault, record: Record) -> None:
+    async def _inflict(self, fault: Fault, record: Record, group: asyncio.TaskGroup) -> None:
         began = time.monotonic()
         await asyncio.to_thread(getattr(self, f"_{fault.kind}"), fault.target)
-        if fault.kind != "drain":
+        if fault.kind == "roll":
+            under_way = [job for job in record.jobs if job.began and not job.ended]
+            group.create_task(self._stop_after(self.replaced[-1], under_way))
+        elif fault.kind != "drain":
             record.crashes.append((began, time.monotonic()))
         if fault.kind == "agent":
             record.agent_outages.append((TENANTS[fault.target % len(TENANTS)], began, time.monotonic()))
+
+    async def _stop_after(self, old: ChaosAgent, jobs: Sequence[Job]) -> None:
+        await eventually(lambda: all(job.ended for job in jobs), PATIENCE + 10)
+        old.kill()
+
+    def _roll(self, target: int) -> None:
+        """Start a new version that knows nothing of the old one's tasks, and point each replica at it in turn."""
+        tenant = TENANTS[target % len(TENANTS)]
+        self.replaced.append(self.agents[tenant])
+        self.agents[tenant] = self._stack.enter_context(ChaosAgent(self._directory))
+        for gateway in self.gateways:
+            gateway.reload({"agents": self._routes})
 
     def _kill(self, target: int) -> None:
         gateway = self.gateways[target % REPLICAS]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.checker import outcome, violations
-from tests.chaos.clients import plan
+from tests.chaos.clients import TENANTS, plan
 from tests.chaos.cluster import FAULTS, REPLICAS, Cluster, Fault, schedule
 
 
@@ -29,9 +29,19 @@ def test_a_rolling_restart_of_every_replica_under_load_fails_no_task(rolled):
     assert any(job.resumes for job in rolled.jobs)
 
 
+async def test_a_roll_of_an_agent_to_a_new_version_under_load_fails_no_task(cluster):
+    jobs = plan(random.Random(2), 160, "deploy", ["blocking", "stream", "immediate", "two turns"], longest=1)
+    jobs = [replace(job, tenant=TENANTS[0]) for job in jobs]
+    record = await cluster.drive(jobs, [Fault("roll", 0)], clients=16)
+    assert violations(record) == []
+    assert {outcome(job) for job in jobs} == {"completed"}
+    for version in (cluster.replaced[-1], cluster.agents[TENANTS[0]]):
+        assert any(version.runs()[job.sent[0]] for job in jobs)
+
+
 async def test_no_promise_is_broken_by_one_crash_of_each_kind(cluster):
     """A failover takes too long for this run. `tests/postgres/test_outages.py` has one."""
-    rng, crashes = random.Random(1), [kind for kind in FAULTS if kind not in ("drain", "failover")]
+    rng, crashes = random.Random(1), [kind for kind in FAULTS if kind not in ("drain", "failover", "roll")]
     record = await cluster.drive(plan(rng, 300, "chaos", longest=2), schedule(rng, len(crashes), crashes), clients=48)
     assert violations(record) == []
     assert cluster.tracebacks() == []

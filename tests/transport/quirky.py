@@ -1,6 +1,7 @@
 """An HTTP agent whose every route is written by the test."""
 
 import json
+import ssl
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
@@ -28,17 +29,17 @@ class Visit(NamedTuple):
 class QuirkyAgent:
     """`routes` maps "/path", "VERB /path" or "/path/*" to a JSON value or a `Route`."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1", port: int = 0, tls: ssl.SSLContext | None = None) -> None:
         self.routes: dict[str, Any] = {}
         self.visits: list[Visit] = []
-        self.port = 0
+        self.host, self.port, self._tls = host, port, tls
 
     async def start(self) -> None:
         self._runner = web.ServerRunner(web.Server(self._serve, handler_cancellation=True), shutdown_timeout=0.01)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"http://{self.host}:{self.port}"
 
     async def stop(self) -> None:
         await self._runner.cleanup()

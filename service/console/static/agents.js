@@ -48,7 +48,7 @@ export function agentView({ main, path: [name], session, signal }) {
     const { agents } = await api.get("-/agents", { q: name }, signal);
     const agent = agents.find((each) => each.name === name);
     if (!agent) throw new api.Refusal(404, `There is no agent named ${name} that you may use.`);
-    return { ...agent, replicas: agent.replicas.map(({ busy, ...steady }) => steady) };
+    return { ...agent, replicas: agent.replicas.map(({ busy, sends, failures, ...steady }) => steady) };
   }
 
   function show(agent) {
@@ -66,7 +66,7 @@ export function agentView({ main, path: [name], session, signal }) {
       about,
       el("h2", {}, "Skills"),
       agent.skills.length ? agent.skills.map((each) => skill(each, tryOut)) : empty("None are listed."),
-      agent.replicas.length > 0 && [el("h2", {}, "Replicas"), replicas(agent.replicas)],
+      agent.replicas.length > 0 && [el("h2", {}, "Endpoints"), replicas(agent.replicas)],
       card,
     );
   }
@@ -84,10 +84,11 @@ function skill(each, tryOut) {
 }
 
 function replicas(all) {
-  const row = ({ name, up, binding, version, problem }) => [
+  const row = ({ name, up, binding, version, problem, role, degraded }) => [
     el("code", {}, name),
-    badge(up ? "up" : "down"),
+    role,
+    badge(degraded ? "degraded" : up ? "up" : "down"),
     problem || `${binding} ${version}`,
   ];
-  return table(["Address", "Health", "Detail"], all.map(row));
+  return table(["Address", "Role", "Health", "Detail"], all.map(row));
 }
