@@ -25,11 +25,12 @@ class Script:
     file_bytes: int = 0  # the size of a file that is sent, and comes back in the history
     hold: bool = False  # stay `working` until canceled or released
     ask: bool = False  # end in `input-required`, with a stamped question
+    answer_bytes: int = 0  # the size of a text that the agent adds to the artifact
 
     @classmethod
     def parse(cls, numbers: bytes) -> "Script":
-        chunks, gap_ms, data_bytes, file_bytes, hold, ask = map(int, numbers.split(b","))
-        return cls(chunks, gap_ms, data_bytes, file_bytes, bool(hold), bool(ask))
+        chunks, gap_ms, data_bytes, file_bytes, hold, ask, answer_bytes = map(int, numbers.split(b","))
+        return cls(chunks, gap_ms, data_bytes, file_bytes, bool(hold), bool(ask), answer_bytes)
 
     @property
     def records(self) -> int:

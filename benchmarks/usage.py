@@ -24,6 +24,15 @@ def resident_mb(pid: int) -> float:
     return psutil.Process(pid).memory_info().rss / 1e6
 
 
+def family_resident_mb(pid: int) -> float:
+    """The most that a process has had resident, with what its child processes have now."""
+    total = peak_mb(pid)
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(OSError, psutil.Error):
+            total += sum(resident_mb(int(child)) for child in children.read_text().split())
+    return total
+
+
 def reset_peak(pid: int) -> None:
     Path(f"/proc/{pid}/clear_refs").write_text("5")
 

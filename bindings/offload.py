@@ -6,6 +6,7 @@ A thread would not do: one call into msgspec, protobuf or `re` keeps the GIL for
 
 import asyncio
 import copyreg
+import ctypes
 import gc
 import os
 import pickle
@@ -32,6 +33,7 @@ T = TypeVar("T")
 _IDLE_SECONDS = 30
 _QUICK_JSON_VALUES = 100_000  # JSON's slowest path takes about 2 µs for each
 _SLICE = 1 << 20
+_LIBC = ctypes.CDLL(None)
 _NOT_SEPARATORS = bytes(set(range(256)) - set(b",[{"))
 
 
@@ -42,6 +44,10 @@ class Lane:
         self._thread = ThreadPoolExecutor(1, "offload")  # the only one to touch the child
         self._child: subprocess.Popen[bytes] | None = None
         self._idle: asyncio.TimerHandle | None = None
+
+    @property
+    def pid(self) -> int | None:
+        return child.pid if (child := self._child) else None
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         """`function(*arguments)`, all of which are pickled. A job that is cancelled while it waits is dropped."""
@@ -117,6 +123,13 @@ def serve() -> None:
         while True:
             _send(sys.stdout.buffer, _outcome(*pickle.load(sys.stdin.buffer)))
             gc.collect(0)
+            trim()
+
+
+def trim() -> None:
+    """Give freed memory back to the system. glibc would keep it, and it would count against the budget."""
+    if malloc_trim := getattr(_LIBC, "malloc_trim", None):
+        malloc_trim(ctypes.c_size_t(0))
 
 
 def _outcome(function: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, Exception | None]:

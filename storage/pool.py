@@ -11,6 +11,7 @@ from sqlalchemy import ClauseElement
 from sqlalchemy.dialects.postgresql.asyncpg import dialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
+from gateway.capacity.turns import FairSemaphore
 from gateway.protocol.errors import database_away
 from storage.sessions import LOCK_WAIT, Session, connect
 
@@ -139,7 +140,7 @@ class Pool:
         self.healthy = True  # kept by the store, so that no request has to wait for a timeout to find out
         self._connections = [Connection(dsn) for _ in range(size)]
         self._idle = deque(self._connections)  # the open ones are on the right, and are used first
-        self._turns = asyncio.Semaphore(size)
+        self._turns = FairSemaphore(size)
 
     async def fetch(self, query: Query, /, **params: Any) -> list[asyncpg.Record]:
         try:

@@ -10,14 +10,14 @@ from benchmarks.agent.grpc import GrpcAgent
 from benchmarks.agent.http import HttpAgent, card
 from benchmarks.agent.services import services
 from benchmarks.agent.tasks import Tasks
-from benchmarks.wire.dialects import DIALECTS
+from benchmarks.wire.dialects import DIALECTS, JSONRPC
 
 HOST = "127.0.0.1"
 
 
 async def serve(http_port: int, grpc_port: int) -> None:
     tasks = Tasks()
-    others = services(tasks)
+    others = services(tasks, lambda path: card(JSONRPC, f"http://{HOST}:{http_port}/{path}"))
     cards = {
         each: card(each, f"{HOST}:{grpc_port}" if each.binding == "grpc" else f"http://{HOST}:{http_port}/{each.slug}")
         for each in DIALECTS

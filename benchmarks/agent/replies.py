@@ -17,7 +17,7 @@ from a2a.types import (
 )
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from benchmarks.script import ID_WIDTH, MESSAGE, TASK, Script, data_part
+from benchmarks.script import ID_WIDTH, MESSAGE, TASK, Script, data_part, file_content
 from benchmarks.wire.dialects import RPC_ID, Dialect
 from benchmarks.wire.template import Template, hole
 
@@ -98,6 +98,8 @@ class Replies:
         parts = [Part(text=f"{MESSAGE}#{number} ") for number in numbers]
         if with_data and self.script.data_bytes:
             parts.insert(0, data_part(self.script.records))
+        if with_data and self.script.answer_bytes:
+            parts.append(Part(text=file_content(self.script.answer_bytes // 2).hex()))
         return Artifact(artifact_id="answer", name="Answer", parts=parts)
 
     def _task(self, state: TaskState, chunks: int) -> Task:

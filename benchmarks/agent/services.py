@@ -1,6 +1,7 @@
-"""The agent's other addresses: its controls, a webhook, and what the two bridges call."""
+"""The agent's other addresses: its controls, a webhook, what the two bridges call, and awkward answers."""
 
 import re
+from collections.abc import Callable
 
 from benchmarks.agent.http import Service
 from benchmarks.agent.tasks import Outlet, Tasks
@@ -42,7 +43,21 @@ def _answer_plainly(body: bytes, outlet: Outlet) -> None:
     outlet.reply(b'{"answer":"%s"}' % b"".join(_stamps(body)))
 
 
-def services(tasks: Tasks) -> dict[bytes, Service]:
+def _answer_with_a_huge_error(body: bytes, outlet: Outlet) -> None:
+    data = b"[1]," * (Script.parse(SCRIPT.findall(body)[-1]).answer_bytes // 4)
+    outlet.reply(b'{"jsonrpc":"2.0","id":1,"error":{"code":-32602,"message":"Out of stock","data":[%b1]}}' % data)
+
+
+def _answer_in_tiny_parts(body: bytes, outlet: Outlet) -> None:
+    part = b'{"text":"word"}'
+    parts = b",".join([part] * (Script.parse(SCRIPT.findall(body)[-1]).answer_bytes // len(part)))
+    task = b'"id":"t","contextId":"c","status":{"state":"TASK_STATE_COMPLETED"}'
+    artifact = b'{"artifactId":"answer","parts":[%b]}' % parts
+    outlet.reply(b'{"jsonrpc":"2.0","id":1,"result":{"task":{%b,"artifacts":[%b]}}}' % (task, artifact))
+
+
+def services(tasks: Tasks, card_at: Callable[[str], bytes]) -> dict[bytes, Service]:
+    """`card_at` gives the card of a JSON-RPC agent at a path."""
     webhook = Webhook()
     return {
         b"/release": lambda body, outlet: outlet.reply(compact({"released": tasks.release()})),
@@ -50,4 +65,8 @@ def services(tasks: Tasks) -> dict[bytes, Service]:
         b"/hook/counts": webhook.report,
         b"/v1/chat/completions": _complete_chat,
         b"/plain": _answer_plainly,
+        b"/huge-error": _answer_with_a_huge_error,
+        b"/huge-error/.well-known/agent-card.json": lambda body, outlet: outlet.reply(card_at("huge-error")),
+        b"/tiny-parts": _answer_in_tiny_parts,
+        b"/tiny-parts/.well-known/agent-card.json": lambda body, outlet: outlet.reply(card_at("tiny-parts")),
     }

@@ -9,20 +9,22 @@ from functools import partial
 from a2a.types import GetTaskRequest, SendMessageConfiguration, SendMessageRequest, SubscribeToTaskRequest
 
 from benchmarks.growth.options import Options
+from benchmarks.growth.watching import OTHER_KEY, slowest, two_callers
 from benchmarks.load.checks import require
-from benchmarks.load.client import Client, Request, Send, connect, new_message_id
+from benchmarks.load.client import Client, Request, Send, connect, new_message_id, prepared
+from benchmarks.load.connections import BadReplyError
 from benchmarks.load.driver import together
-from benchmarks.rig import API_KEY, Rig
+from benchmarks.rig import Rig
 from benchmarks.script import MESSAGE, Script
 from benchmarks.tables import Table, progress
 from benchmarks.wire.dialects import GRPC, JSONRPC, Dialect
 from benchmarks.wire.operations import Operation
+from benchmarks.wire.template import Template
 
 SIZE = 15_000_000
 READERS = 8
 LONGEST_STALL_MS, SLOWEST_SEND_MS = 250, 1000
 _NUMBER_BYTES = {"grpc": 11, "jsonrpc": 2, "rest": 2}
-_OTHER_KEY = f"other-{API_KEY}"
 
 
 def _send_of_numbers(dialect: Dialect, size: int) -> Callable[[Client], Awaitable[bytes]]:
@@ -42,29 +44,32 @@ def _send_of_numbers(dialect: Dialect, size: int) -> Callable[[Client], Awaitabl
     return send
 
 
-async def _read(request: Request, prefix: str, least: int, client: Client) -> None:
-    """The reply is counted and not kept, so that taking it does not delay the probes."""
-    sizes: list[int] = []
-    path = (b"" if client.dialect.binding == "grpc" else prefix.encode()) + request.path.fill({})
-    await client.connection.call(request.verb, path, request.body.fill({}), lambda piece: sizes.append(len(piece)))
-    require(sum(sizes) > least, f"over {least} bytes", b"%d" % sum(sizes))
+async def _read(request: Request, least: int, client: Client) -> None:
+    size, head = await client.measure(request)
+    require(size > least, f"over {least} bytes", head)
 
 
-async def _slowest(action: Callable[[], Awaitable[object]], work: "asyncio.Future[object]") -> float:
-    slowest = 0.0
-    while not work.done():
-        began = time.perf_counter()
-        await action()
-        slowest = max(slowest, time.perf_counter() - began)
-        await asyncio.sleep(0.01)
-    return slowest * 1000
+def _flood_of_members(size: int) -> Request:
+    request = Request(JSONRPC, Operation.SEND, SendMessageRequest(message=Script().message()))
+    members = b"".join(b'"m%07d":1,' % number for number in range(size // 15))
+    request.body = Template(request.body.fill({}).replace(b'"role"', members + b'"role"'), {})
+    return request
+
+
+async def _told(request: Request, words: bytes, client: Client) -> None:
+    """The request ends in an error that has these words."""
+    try:
+        _, head = await client.measure(request)
+    except BadReplyError as error:
+        head = str(error).encode()
+    require(words in head, words.decode(), head)
 
 
 async def measure(rig: Rig, options: Options, table: Table) -> None:
     table.columns = ["Meanwhile", "Took, s", "Slowest liveness probe, ms", "Another caller's slowest send, ms"]
     size = round(SIZE * options.scale)
-    callers = rig.config()["callers"] | {"other": {"api_key": _OTHER_KEY, "agents": "*"}}
-    with rig.gateway({"callers": callers}) as gateway:
+    agents = rig.config()["agents"] | {name: f"{rig.agent_url}/{name}" for name in ("huge-error", "tiny-parts")}
+    with rig.gateway(two_callers(rig) | {"agents": agents}) as gateway:
         usual = rig.through(gateway).target
 
         async def row(
@@ -74,12 +79,12 @@ async def measure(rig: Rig, options: Options, table: Table) -> None:
             async with (
                 table.attempt(title, 300),
                 connect(target, front, count, {"last-event-id": "0"}) as clients,
-                connect(replace(usual, api_key=_OTHER_KEY), JSONRPC, 2) as (prober, other),
+                connect(replace(usual, api_key=OTHER_KEY), JSONRPC, 2) as (prober, other),
             ):
                 began = time.perf_counter()
                 work: asyncio.Future[object] = asyncio.ensure_future(together(map(action, clients)))
                 probe = partial(prober.connection.call, b"GET", b"/-/healthy", b"", lambda _: None)
-                stall, send = await together([_slowest(probe, work), _slowest(partial(other.send, Send()), work)])
+                stall, send = await together([slowest(probe, work), slowest(partial(other.send, Send()), work)])
                 await work
                 table.add(
                     title,
@@ -96,11 +101,15 @@ async def measure(rig: Rig, options: Options, table: Table) -> None:
             least = size // 2 * _NUMBER_BYTES[dialect.binding]
             get = Request(dialect, Operation.GET, GetTaskRequest(id=task_id))
             replay = Request(dialect, Operation.SUBSCRIBE, SubscribeToTaskRequest(id=task_id))
-            readers = READERS if dialect == GRPC else 1
+            readers = READERS if dialect in (GRPC, JSONRPC) else 1
             await row(f"{dialect}: sent", dialect, _send_of_numbers(dialect, size))
-            await row(f"{dialect}: read by {readers}", dialect, partial(_read, get, usual.prefix, least), readers)
-            await row(f"{dialect}: replayed", dialect, partial(_read, replay, usual.prefix, least))
+            await row(f"{dialect}: read by {readers}", dialect, partial(_read, get, least), readers)
+            await row(f"{dialect}: replayed", dialect, partial(_read, replay, least))
         await row("Sent on to a gRPC agent", JSONRPC, json_send, agent=GRPC.slug)
+        ask = prepared(JSONRPC, Send(Script(answer_bytes=size)), False)[0]
+        await row("An error from an agent", JSONRPC, partial(_told, ask, b"Out of stock"), agent="huge-error")
+        await row("A million parts from an agent", JSONRPC, partial(_read, ask, size), agent="tiny-parts")
+        await row("A million unknown members", JSONRPC, partial(_told, _flood_of_members(size), b"unknown members"))
         records = Send(Script(data_bytes=size // 3))  # they come back twice
         for agent in (JSONRPC, GRPC):
             async with connect(rig.agent.target, agent) as (client,):

@@ -88,7 +88,7 @@ def _about_task(dialect: Dialect, operation: Operation) -> Request:
 
 
 @cache
-def _prepare(dialect: Dialect, send: Send, follow_up: bool) -> tuple[Request, Expectation]:
+def prepared(dialect: Dialect, send: Send, follow_up: bool) -> tuple[Request, Expectation]:
     message = send.script.message(TASK if follow_up else "")
     if send.id_in_text:
         message.parts[0].text += f" {MESSAGE}"
@@ -120,9 +120,23 @@ class Client:
         await self.connection.call(request.verb, path, body, keep_and_show if watch else pieces.append)
         return b"".join(pieces)
 
+    async def measure(self, request: Request, task_id: bytes = b"") -> tuple[int, bytes]:
+        """The size of a large reply, and how it begins. It is not kept, so that taking it delays nothing else."""
+        size, head = 0, b""
+
+        def count(piece: bytes) -> None:
+            nonlocal size, head
+            size, head = size + len(piece), head or piece[:1000]
+
+        values = {b"message": new_message_id(), b"task": task_id}
+        await self.connection.call(
+            request.verb, self._prefix + request.path.fill(values), request.body.fill(values), count
+        )
+        return size, head
+
     async def send(self, send: Send, task_id: bytes = b"", watch: Sink | None = None, message_id: bytes = b"") -> bytes:
         """Send a new message, check the answer unless it was not waited for, and return it."""
-        request, expected = _prepare(self.dialect, send, bool(task_id))
+        request, expected = prepared(self.dialect, send, bool(task_id))
         message_id = message_id or new_message_id()
         reply = await self.call(request, {b"message": message_id, b"task": task_id}, watch)
         if not send.at_once:

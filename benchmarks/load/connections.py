@@ -1,12 +1,14 @@
 """Client connections: one call at a time over HTTP/1.1, many at once over gRPC."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
 
 from benchmarks.wire.http1 import Http1
 from benchmarks.wire.http2 import Headers, Http2, literal_headers
 
 Sink = Callable[[bytes], None]
+_RETRY_AFTER = re.compile(rb"\r\nretry-after: *(\d+)", re.IGNORECASE)
 
 
 class BadReplyError(Exception):
@@ -37,6 +39,7 @@ class HttpConnection(Http1):
         self._done: asyncio.Future[None] | None = None
         self._status = b""
         self._refusal = b""
+        self.retry_after = 0  # of the last refusal
 
     def call(self, verb: bytes, path: bytes, body: bytes, sink: Sink) -> "asyncio.Future[None]":
         if self.transport.is_closing():
@@ -48,6 +51,8 @@ class HttpConnection(Http1):
 
     def on_head(self, head: bytes) -> None:
         self._status, self._refusal = head[9:12], b""
+        if self._status != b"200":
+            self.retry_after = int(found[1]) if (found := _RETRY_AFTER.search(head)) else 0
 
     def on_body(self, data: bytes) -> None:
         if self._status == b"200":

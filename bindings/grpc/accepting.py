@@ -12,7 +12,7 @@ from typing import Any
 
 from bindings.grpc.private import internals
 
-_TOGETHER = 32  # calls of one method, in one go
+_TOGETHER = 192  # calls of one method, in one go. More than can start, so that they wait where callers take turns
 _NEEDED = {
     "AioServer.is_running": "self",
     "AioServer._request_registered_call": "self, method",

@@ -15,6 +15,7 @@ from bindings.limits import METADATA_LIMITS, WireLimits
 from bindings.parameters import VERSION_HEADER, extensions_in
 from bindings.refusals import lacking, refusal
 from bindings.transport import CONNECT_TIMEOUT, LINGER, Answer
+from gateway.capacity.memory import BUDGET, Stage
 from gateway.protocol.errors import OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.model import StreamResponse
 from gateway.protocol.operations import Operation
@@ -113,11 +114,12 @@ class GrpcTransport:
         return refusal({"message": text, "details": details}, otherwise, f"The agent answered {code.name}")
 
 
-def _within(limit: int, decode: Callable[[bytes], T], message: bytes) -> Awaitable[T]:
+async def _within(limit: int, decode: Callable[[bytes], T], message: bytes) -> T:
     """The channel's own limit has to be that of the largest reply of any kind."""
     if len(message) > limit:
         raise reply_too_large(limit)
-    return decoded(decode, message)
+    await BUDGET.claim(len(message), Stage.OWED)
+    return await decoded(decode, message)
 
 
 def _activated(metadata: Iterable[tuple[str, Any]]) -> tuple[str, ...]:

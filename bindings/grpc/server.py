@@ -20,8 +20,9 @@ from bindings.grpc.coding import decoded, encoded, encoded_events
 from bindings.grpc.status import encode_status
 from bindings.limits import METADATA_LIMITS, WireLimits
 from bindings.parameters import EXTENSION_HEADERS, VERSION_HEADER, extensions_in, joined, require_supported
+from gateway.capacity.memory import BUDGET, Stage
 from gateway.ports.calls import Call, Handler
-from gateway.protocol.errors import unavailable
+from gateway.protocol.errors import A2AError, Reason, unavailable
 from gateway.protocol.events import EventStream
 from gateway.protocol.operations import Operation
 
@@ -53,6 +54,8 @@ class GrpcServer:
                 # The core starts to refuse calls once 1,000 wait to be picked up, which a burst of streams exceeds.
                 ("grpc.server.max_pending_requests", 20_000),
                 ("grpc.server.max_pending_requests_hard_limit", 40_000),
+                # Probing widens the window of every call, so those that wait for memory would be taken in regardless.
+                ("grpc.http2.bdp_probe", 0),
                 *_KEEPALIVE,
                 *METADATA_LIMITS,
             )
@@ -112,9 +115,10 @@ class GrpcServer:
     def _method(self, usual: MethodDialect, operation: Operation) -> "grpc.RpcMethodHandler[bytes, bytes]":
         handler, version, max_depth = self._handler, usual.version, self._limits.max_depth
 
-        async def unary(request: bytes, context: Context) -> bytes:
+        async def unary(_: object, context: Context) -> bytes:
             try:
                 call = self._call(context, version)
+                request = await self._read(call, context)
                 dialect = dialect_for(call, usual, max_depth)
                 decode = partial(dialect.decode_request, operation)
                 response = await handler.call(call, operation, partial(decoded, decode, request))
@@ -125,12 +129,14 @@ class GrpcServer:
                 await context.send_initial_metadata(_activation(call))
             return body
 
-        async def streaming(request: bytes, context: Context) -> None:
+        async def streaming(_: object, context: Context) -> None:
             try:
                 call = self._call(context, version)
+                request = await self._read(call, context)
                 dialect = dialect_for(call, usual, max_depth)
                 decode = partial(dialect.decode_request, operation)
                 stream = await handler.stream(call, operation, partial(decoded, decode, request))
+                del request  # a long stream must not hold it
                 try:
                     await context.send_initial_metadata(((FIRST_EVENT_ID, str(stream.first_seq)), *_activation(call)))
                     await self._write(stream, dialect, context)
@@ -141,9 +147,20 @@ class GrpcServer:
             except Exception as error:
                 await _abort(context, error, version)
 
+        # On the wire, one request is a stream of one. Declared so, it is read when we ask, and not before.
         if operation.streaming:
-            return grpc.unary_stream_rpc_method_handler(streaming)
-        return grpc.unary_unary_rpc_method_handler(unary)
+            return grpc.stream_stream_rpc_method_handler(streaming)
+        return grpc.stream_unary_rpc_method_handler(unary)
+
+    async def _read(self, call: Call, context: Context) -> bytes:
+        """gRPC does not tell a message's size beforehand, so there has to be room for the largest while it is read."""
+        await BUDGET.identify(call)
+        await BUDGET.claim(self._limits.max_request_bytes, Stage.ARRIVING)
+        request = await context.read()
+        if not isinstance(request, bytes):
+            raise A2AError(Reason.INVALID_REQUEST, "The call ended without a request")
+        await BUDGET.revise(len(request))
+        return request
 
     async def _write(self, stream: EventStream, dialect: MethodDialect, context: Context) -> None:
         patience, loop = self._limits.send_timeout, asyncio.get_running_loop()

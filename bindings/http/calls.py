@@ -8,6 +8,7 @@ from bindings.json_text import check_json
 from bindings.limits import WireLimits
 from bindings.offload import SHORT_JOBS
 from bindings.parameters import CURRENT, VERSION_HEADER, extensions_in, joined, require_supported
+from gateway.capacity.memory import BUDGET, SMALL
 from gateway.ports.calls import Call
 from gateway.protocol.errors import A2AError, Reason
 
@@ -43,10 +44,16 @@ def check_version(call: Call, scope: Scope) -> None:
 async def read_json(call: Call, receive: Receive, limits: WireLimits) -> bytes:
     """The request's body, which may be empty. One that is too long is refused without being kept."""
     limit = limits.max_request_bytes
-    if int(call.headers.get("content-length", "0").partition(",")[0]) > limit:
+    stated = int(call.headers.get("content-length", "0").partition(",")[0])
+    if stated > limit:
         raise _too_large(limit)
-    pieces, size, more = [], 0, True
+    pieces, size, more, identified = [], 0, True, False
     while more:
+        if stated > SMALL or size > SMALL:  # the rest waits at the client until there is room
+            if not identified:
+                await BUDGET.identify(call)
+                identified = True
+            await BUDGET.claim(stated or limit)
         message = await receive()
         if message["type"] != "http.request":
             raise A2AError(Reason.INVALID_REQUEST, "The connection closed before the request was complete")

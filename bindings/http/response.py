@@ -8,6 +8,7 @@ from yarl import URL
 
 from bindings.http.sse import reply_too_large
 from bindings.transport import LINGER
+from gateway.capacity.memory import BUDGET, SMALL, Stage
 from gateway.protocol.errors import OutcomeUnknownError
 
 CUT = (aiohttp.ClientError, HttpProcessingError, OSError)
@@ -57,6 +58,8 @@ class Response:
                 size += len(piece)
                 if size > limit:
                     raise reply_too_large(limit)
+                if size > SMALL:
+                    await BUDGET.claim(min(max(self._response.content_length or 0, size), limit), Stage.OWED)
         except BaseException:
             self.close()
             raise

@@ -17,6 +17,11 @@ class SseParser:
         self._pending = bytearray()  # the event that is still arriving, with LF for every line ending
         self._after_cr = False
 
+    @property
+    def pending(self) -> int:
+        """Bytes of the event that is still arriving."""
+        return len(self._pending)
+
     def feed(self, chunk: bytes) -> list[ServerEvent]:
         """The events with data that `chunk` completes."""
         if not chunk:

@@ -1,26 +1,32 @@
 """What calling an agent has in common over JSON-RPC and HTTP+JSON: a reply is one JSON body or a stream of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
 
-import msgspec
 from yarl import URL
 
 from bindings.dialect import Dialect
-from bindings.http.calls import JSON
+from bindings.http.calls import JSON, checked_json
 from bindings.http.client import HttpClient
+from bindings.http.error_bodies import error_in, parsed
 from bindings.http.response import Response
 from bindings.http.sse import ServerEvent, SseParser
 from bindings.json_text import check_json
 from bindings.limits import WireLimits
+from bindings.offload import SHORT_JOBS, is_slow_json
 from bindings.parameters import VERSION_HEADER, extensions_in
 from bindings.payments import payment_required
 from bindings.refusals import details_in, reason_of_status, refusal, unreadable
 from bindings.transport import Answer, BriefConflictError
+from gateway.capacity.memory import BUDGET, SMALL, Stage
+from gateway.capacity.pacing import before_working_on
 from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason
 from gateway.protocol.model import SendMessageRequest, StreamResponse
 from gateway.protocol.operations import Operation
+
+T = TypeVar("T")
 
 _EVENT_STREAM = "text/event-stream"
 _HEARTBEATS = frozenset({b"ping", b"heartbeat", b"keepalive", b"keep-alive"})
@@ -63,16 +69,15 @@ class HttpTransport(ABC):
                 raise
         body = await response.read_all(self._limits.reply_limit(request))
         if status >= 300:
-            raise self._failure(operation, request, response, body)
-        message = self._unwrap(self._checked(body))
+            raise self._failure(operation, request, response, await self._readable(body))
         if operation.streaming:
-            return Answer([self._decode_event(message)], activated)
-        return Answer(self._decode_response(operation, message), activated)
+            return Answer([await self._decoded(self._decode_event, body)], activated)
+        return Answer(await self._decoded(partial(self._decode_response, operation), body), activated)
 
     def _failure(self, operation: Operation, request: Any, response: Response, body: bytes) -> Exception:
-        status, error = response.status, self._error_in(body)
+        status, error = response.status, error_in(body)
         if status == 402:
-            return payment_required(response.headers, self._parsed(body))
+            return payment_required(response.headers, parsed(body))
         if status == 409 and _is_retryable_conflict(response.headers, error):
             return BriefConflictError("The agent turned the request away with HTTP 409, and asked for a retry")
         refused = refusal(error, self._status_reason(operation, status, error), f"The agent answered HTTP {status}")
@@ -80,11 +85,15 @@ class HttpTransport(ABC):
             return OutcomeUnknownError(f"HTTP {status}, perhaps from a proxy that had passed the message on")
         return refused
 
-    def decode_into(self, batch: list[StreamResponse], events: list[ServerEvent]) -> None:
+    async def decode_into(self, batch: list[StreamResponse], events: list[ServerEvent]) -> None:
         for name, data in events:
             if name == b"error":
-                raise refusal(self._error_in(data) or data.decode(errors="replace"), Reason.INTERNAL)
-            if name not in _HEARTBEATS and data != b"[DONE]" and not data.isspace():
+                raise refusal(error_in(await self._readable(data)) or data.decode(errors="replace"), Reason.INTERNAL)
+            if name in _HEARTBEATS or data == b"[DONE]" or data.isspace():
+                continue
+            if len(data) > SMALL:
+                batch.append(await self._decoded(self._decode_event, data))
+            else:  # a token, which is spared the coroutines
                 batch.append(self._decode_event(self._unwrap(self._checked(data))))
 
     def _checked(self, body: bytes) -> bytes:
@@ -93,19 +102,22 @@ class HttpTransport(ABC):
         except A2AError as error:
             raise unreadable(error.message) from None
 
-    def _parsed(self, body: bytes) -> Any:
-        """None for a page of HTML or text, which is not repeated to callers."""
+    async def _decoded(self, decode: Callable[[bytes], T], body: bytes) -> T:
+        """Away from the event loop, if it is slow to read."""
         try:
-            return msgspec.json.decode(self._checked(body))
-        except (A2AError, msgspec.DecodeError):
-            return None
+            body = await checked_json(body, self._max_depth)
+        except A2AError as error:
+            raise (error if error.reason is Reason.INTERNAL else unreadable(error.message)) from None
+        await before_working_on(len(body))
+        message = self._unwrap(body)
+        return await SHORT_JOBS.run(decode, message) if is_slow_json(message) else decode(message)
 
-    def _error_in(self, body: bytes) -> Any:
-        """The error in a body that reports one."""
-        if not isinstance(parsed := self._parsed(body), dict):
-            return None
-        error = parsed.get("error")
-        return error if error and (isinstance(error, dict) or "message" not in parsed) else parsed
+    async def _readable(self, body: bytes) -> bytes:
+        """A failure's body, or nothing if it is not fit to be parsed."""
+        try:
+            return await checked_json(body, self._max_depth)
+        except A2AError:
+            return b""
 
 
 def _is_retryable_conflict(headers: Mapping[str, str], error: Any) -> bool:
@@ -128,10 +140,12 @@ class _EventFeed:
     async def read(self) -> list[StreamResponse]:
         batch: list[StreamResponse] = []
         while not (batch or self._ended):
+            if self._parser.pending > SMALL:
+                await BUDGET.claim(self._parser.pending, Stage.OWED)
             chunk = await self._response.read_some()
             self._ended = not chunk
             try:
-                self._transport.decode_into(batch, self._parser.feed(chunk) if chunk else self._parser.finish())
+                await self._transport.decode_into(batch, self._parser.feed(chunk) if chunk else self._parser.finish())
             except A2AError as error:
                 # The events before the bad one still count, so the error waits for the next read.
                 cut = self._ended and error.reason is Reason.INVALID_AGENT_RESPONSE

@@ -9,6 +9,7 @@ from yarl import URL
 
 from bindings.dialect import MethodDialect
 from bindings.http.client import HttpClient
+from bindings.http.error_bodies import parsed
 from bindings.http.transport import HttpTransport
 from bindings.limits import WireLimits
 from bindings.refusals import lacking, refusal, unreadable
@@ -22,7 +23,7 @@ class _Response(Struct):
     """The id is not checked: one exchange carries one request, and some agents echo it wrongly."""
 
     result: Raw = ABSENT
-    error: Any = None
+    error: Raw = ABSENT
 
 
 _decode = msgspec.json.Decoder(_Response).decode
@@ -52,8 +53,8 @@ class JsonRpcTransport(HttpTransport):
             response = _decode(body)
         except msgspec.DecodeError as error:
             raise unreadable(f"it is not a JSON-RPC response ({error})") from None
-        if response.error:
-            raise refusal(response.error, Reason.INTERNAL)
+        if response.error and (reported := parsed(bytes(response.error))):
+            raise refusal(reported, Reason.INTERNAL)
         if not response.result:
             raise unreadable("it has neither a result nor an error")
         return cast("bytes", response.result)  # dialects take any buffer

@@ -9,6 +9,7 @@ from yarl import URL
 
 from bindings.dialect import RestDialect
 from bindings.http.client import HttpClient
+from bindings.http.error_bodies import error_in
 from bindings.http.transport import HttpTransport
 from bindings.limits import WireLimits
 from bindings.refusals import lacking, refusal
@@ -51,7 +52,7 @@ class RestTransport(HttpTransport):
 
     def _unwrap(self, body: bytes) -> bytes:
         if _OPENS_WITH_ERROR.match(body):
-            raise refusal(self._error_in(body), Reason.INTERNAL)
+            raise refusal(error_in(body), Reason.INTERNAL)
         return body
 
     def _status_reason(self, operation: Operation, status: int, error: Any) -> Reason:

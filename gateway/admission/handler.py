@@ -15,6 +15,9 @@ from gateway.admission.discovery import discovered, explained, extended_card
 from gateway.admission.forwarding import sealed_credential, sealed_headers
 from gateway.admission.limits import CALLER_LIMITS, Meter, check_size
 from gateway.admission.streams import HeldStream, internal
+from gateway.capacity.memory import BUDGET
+from gateway.capacity.pacing import Pacer
+from gateway.capacity.turns import CALLER
 from gateway.engine.service import Engine
 from gateway.ports.calls import Admitted, Call
 from gateway.ports.observer import CANCELLED, OK, Audit, AuditRecord, Observation, Observer
@@ -94,6 +97,7 @@ class RequestHandler:
         self._cards = Cards(signer)
         self._callers = Meter("caller", engine.running_by_caller)
         self._agents = Meter("agent", engine.running_by_tenant)
+        self._pacer = Pacer()
         self._streams: set[HeldStream] = set()
         self.open_streams = self._agents.streams  # by tenant
 
@@ -154,6 +158,14 @@ class RequestHandler:
             raise self._failed(context, error) from None
         return caller
 
+    async def name_caller(self, call: Call) -> str:
+        """Whose share of the process a call uses. A bad credential is refused later, when the call is admitted."""
+        try:
+            caller = await self._policy.authenticator.authenticate(call)
+        except A2AError:
+            return ""
+        return caller.account or caller.id if caller else ""
+
     def usable(self, caller: Caller) -> list[str]:
         """The names of the agents that `caller` may use, in order."""
         return self._policy.usable(caller)
@@ -186,6 +198,10 @@ class RequestHandler:
                 self._callers.take_request(caller.account or caller.id, caller.limits)
         else:
             policy.check_stranger(call)
+        CALLER.set(account := caller.account or caller.id if caller else "")
+        await self._pacer.start(account)
+        if row.sends or operation.streaming:
+            BUDGET.check()
         if isinstance(request := decode(), CoroutineType):
             request = await request
         tenant_policy = policy.route(call, request.tenant, caller)

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from math import inf
 from time import time
 
+from gateway.capacity.memory import BUDGET, SMALL, Stage
+from gateway.capacity.pacing import before_working_on
 from gateway.ports.observer import OK
 from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.events import Event, EventStream
@@ -22,7 +24,7 @@ def internal(error: Exception) -> A2AError:
 class HeldStream:
     """`readmit` checks the credential afresh and says until when that holds. `closed` is given the outcome."""
 
-    __slots__ = ("_check", "_closed", "_error", "_events", "_outcome", "_readmit")
+    __slots__ = ("_check", "_closed", "_error", "_events", "_outcome", "_readmit", "_taken")
 
     def __init__(
         self,
@@ -36,6 +38,7 @@ class HeldStream:
         self._check: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._error: Exception | None = None
         self._outcome = OK
+        self._taken: list[Event] = []  # they wait for room, and a read may be canceled meanwhile
 
     @property
     def first_seq(self) -> int:
@@ -53,7 +56,16 @@ class HeldStream:
         try:
             if self._error:  # a busy task would otherwise keep the stream's buffer from ever running dry
                 raise self._error
-            return await self._events.read()
+            events = self._taken or await self._events.read()
+            size = 0
+            for event in events:
+                size += len(event.json)
+            if size > SMALL:  # readers share the events, but each makes its own copy for the wire
+                self._taken = events
+                await BUDGET.claim(size, Stage.BEGUN)
+                await before_working_on(size)
+                self._taken = []
+            return events
         except A2AError as error:
             self._outcome = error.reason
             raise

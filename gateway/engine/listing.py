@@ -18,6 +18,7 @@ from gateway.protocol.model import ABSENT, ListTasksRequest, ListTasksResponse, 
 DEFAULT_PAGE_SIZE = 50
 MAX_PAGE_SIZE = 100
 _PAGE_BYTES = 4_000_000  # a gRPC client takes 4 MiB unless it is told otherwise
+_FULL_PAGE_BYTES = 16 << 20  # a client that asks for artifacts has to expect large pages
 
 _Position = tuple[Annotated[datetime, msgspec.Meta(tz=True)], Annotated[str, msgspec.Meta(pattern="^[0-9a-f-]{36}$")]]
 _decode_position = msgspec.json.Decoder(_Position).decode
@@ -32,16 +33,16 @@ async def list_tasks(store: Store, tenant: str, caller: str, request: ListTasksR
     artifacts = bool(request.include_artifacts)
     page, more = await store.tasks(selection, _position(request.page_token), size, artifacts)
     tasks: list[Task] = []
-    room = _PAGE_BYTES
+    room = _FULL_PAGE_BYTES if artifacts else _PAGE_BYTES
     for stored in page:
         view = Fold.of(stored).view()
         task = await with_history(store, tenant, view, request.history_length)
-        if not artifacts:  # a client that asks for them has to expect large pages
-            room -= _weight(task)
+        if not artifacts or view.archived:  # the store has cut the page by all but its archives
+            room -= _weight(task, room)
             if room < 0 and tasks:
                 more = True
                 break
-            if room < 0 and request.history_length is None:
+            if room < 0 and not artifacts and request.history_length is None:
                 task = _shortened(task)
         tasks.append(task)
     last = page[len(tasks) - 1] if more else None
@@ -55,10 +56,21 @@ async def list_tasks(store: Store, tenant: str, caller: str, request: ListTasksR
     )
 
 
-def _weight(value: Task | Message) -> int:
-    """At least its size in any binding. Protobuf takes 11 bytes for a number that JSON writes in two."""
+def _weight(value: Task | Message, room: int = _PAGE_BYTES) -> int:
+    """At least its size in any binding, or else more than `room`. Protobuf takes 11 bytes for any number."""
+    if (least := _content_bytes(value)) > room:
+        return least
     json = encode(value)
     return len(json) + 12 * (json.count(b",") + json.count(b"[") + json.count(b"{"))
+
+
+def _content_bytes(value: Task | Message) -> int:
+    """Enough to know a huge one by, without encoding it."""
+    return sum(
+        len(part.text or part.raw or part.data)
+        for message in (value.history if isinstance(value, Task) else (value,))
+        for part in message.parts
+    )
 
 
 def _shortened(task: Task) -> Task:

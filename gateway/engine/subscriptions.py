@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Collection, Iterator
 
 from gateway.backoff import retry_while_unavailable
+from gateway.capacity.memory import BUDGET, NoRoomError
 from gateway.ports.store import Store
 from gateway.protocol.errors import task_not_found
 from gateway.protocol.events import Event
@@ -177,7 +178,14 @@ class SubscriptionHub:
                     subscription.fall_behind()
                 elif not subscription.behind:
                     after[key] = min(subscription.last, after.get(key, subscription.last))
-        found = await self.store.events(after) if after else {}
+        try:
+            with BUDGET.at_once():
+                found = await self.store.events(after) if after else {}
+        except NoRoomError:  # each reader then waits for room by itself, and holds up no other task
+            for key in after:
+                for subscription in self.subscriptions.get(key, ()):
+                    subscription.fall_behind()
+            return ()
         for key, events in found.items():
             self.publish(key, events)
         return found.keys()

@@ -4,8 +4,10 @@ import asyncio
 import errno
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import cast
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -17,6 +19,7 @@ from gateway.loops import start_core_loop
 from service.config.addresses import Address
 from service.config.settings import Config, ServiceSettings
 from service.errors import StartError
+from service.process.accepting import Acceptor
 
 BACKLOG = 4096
 KEEP_ALIVE_SECONDS = 75  # longer than a load balancer's usual 60, so that it is the one to close
@@ -52,7 +55,6 @@ class HttpServer(uvicorn.Server):
                 server_header=False,
                 proxy_headers=bool(service.trusted_proxies),
                 forwarded_allow_ips=list(service.trusted_proxies),
-                backlog=BACKLOG,
                 timeout_keep_alive=KEEP_ALIVE_SECONDS,
                 ssl_context_factory=(lambda *_: tls) if tls else None,
             )
@@ -63,11 +65,19 @@ class HttpServer(uvicorn.Server):
         yield  # uvicorn would take them over, and raise them again before the engine has drained
 
     async def start(self, listening: socket.socket) -> None:
-        self._serving = start_core_loop(self.serve([listening]))
+        self._serving = start_core_loop(self.serve([]))
         while not (self.started or self._serving.done()):
             await asyncio.sleep(0.001)
         if not self.started:
             await self._serving
+        protocol = partial(
+            cast("Callable[..., asyncio.Protocol]", self.config.http_protocol_class),
+            config=self.config,
+            server_state=self.server_state,
+            app_state={},
+        )
+        # uvicorn closes its servers when it stops, and asks no more of them.
+        self.servers.append(cast("asyncio.Server", Acceptor(listening, protocol, self.config.ssl)))
 
     async def stop(self, delay: float) -> None:
         """Go on serving for `delay`, asking clients to connect anew; then stop listening and wait for open requests."""

@@ -12,6 +12,7 @@ from bindings.grpc import runtime
 from bindings.grpc.server import GrpcServer
 from bindings.http.app import ProtocolApp
 from gateway.admission.handler import RequestHandler
+from gateway.capacity.memory import BUDGET, LEAST_ROOM
 from gateway.engine.service import Engine
 from gateway.loops import start_core_loop
 from service.assembly.components import Components
@@ -71,6 +72,7 @@ class Worker:
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
         self._background(memory.release_when_quiet())
+        self._limit_memory()
 
     async def reload(self, config: Config) -> None:
         async with self._reloading:
@@ -143,6 +145,14 @@ class Worker:
         )
         components.handler.apply(policy)
         components.config, components.addresses = config, addresses
+
+    def _limit_memory(self) -> None:
+        service, process = self._plan.config.service, memory.OwnProcess()
+        share = memory.worker_share(service.memory, service.workers)
+        if share < (least := process.resident() + LEAST_ROOM):
+            text = "memory leaves a worker %d MiB, but under load it may take %d MiB. Allow more, or use fewer workers"
+            log.warning(text, share >> 20, least >> 20, extra={"event": "memory_low"})
+        BUDGET.limit(share, process, self._components.handler.name_caller)
 
     def _listen_grpc(self, certificates: Certificates | None) -> None:
         own = str(self._plan.grpc)
