@@ -1,7 +1,6 @@
 """The record of which addresses are still an agent's own."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Protocol
 
 
@@ -11,7 +10,7 @@ class Ledger(Protocol):
     Calls raise `A2AError` while the record cannot be reached.
     """
 
-    async def enter(self, tenant: str, endpoints: Sequence[str]) -> None: ...
+    async def enter(self, tenant: str, endpoint: str) -> None: ...
 
     async def strike(self, tenant: str, endpoint: str) -> None: ...
 
@@ -26,8 +25,8 @@ class LocalLedger:
     def __init__(self) -> None:
         self._held: dict[str, dict[str, bool]] = defaultdict(dict)
 
-    async def enter(self, tenant: str, endpoints: Sequence[str]) -> None:
-        self._held[tenant].update(dict.fromkeys(endpoints, True))
+    async def enter(self, tenant: str, endpoint: str) -> None:
+        self._held[tenant][endpoint] = True
 
     async def strike(self, tenant: str, endpoint: str) -> None:
         self._held[tenant][endpoint] = False

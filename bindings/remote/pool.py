@@ -147,7 +147,7 @@ class Pool:
 
     def _on_probed(self, endpoint: Endpoint) -> None:
         if endpoint.up and endpoint.name not in self._former:
-            self._spawn(retry_while_unavailable(lambda: self._ledger.enter(self._dialer.name, [endpoint.name])))
+            self._spawn(retry_while_unavailable(lambda: self._ledger.enter(self._dialer.name, endpoint.name)))
 
     def _watch(self, endpoint: Endpoint) -> None:
         def surely_former() -> bool:
