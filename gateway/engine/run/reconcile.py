@@ -35,6 +35,7 @@ class Reconciler:
         self.references: dict[str, str] = {}  # the agent's ids of other tasks, and ours for them
         self.produced = False  # the turn has brought an artifact or a lasting message
         self.appended = False  # the turn has brought an artifact in several chunks
+        self.streamed = False  # the agent has sent updates, and not only snapshots
         self.reports: list[Message] = []  # the turn's progress reports, as the agent sent them
         self.statuses = 0  # how many of the agent's statuses have been taken as new
         self._journal = journal
@@ -89,6 +90,7 @@ class Reconciler:
         """Take one event of a stream."""
         if self._journal.state in TERMINAL:
             return
+        self.streamed |= response.task is None
         if chunk := response.artifact_update:
             self._chunk(chunk)
         elif update := response.status_update:

@@ -40,7 +40,7 @@ class Follower(Exchange):
         self._complaint = complaint  # what the agent's last stream ended with
         self._last_word: TaskStatus | None = None  # how a subscription has said that the turn ends
         self._stalls_at = time.monotonic() + _STALL if cut else math.inf  # unless the agent shows signs of life
-        self._subscribes = cut or run.reconciler.appended or not _speaks_only_03(run.tenant.agent.card)
+        self._subscribes = cut or run.reconciler.streamed or not _speaks_only_03(run.tenant.agent.card)
         self._news = asyncio.Event()  # there is reason to look at the agent's task
         self._splice: Splice | None = None  # while a subscription is yielding events
         self._opened = False  # it has shown the task
