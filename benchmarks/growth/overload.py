@@ -65,17 +65,27 @@ async def _probe(target: Target) -> None:
 
 async def measure_shedding(rig: Rig, options: Options, table: Table) -> None:
     waits = ["Slowest probe, ms", "Another caller's slowest send, ms"]
-    table.columns = ["Clients", "Served/s", "Of the peak", "Shed/s", "Timed out", "Failed", *waits]
+    table.columns = [
+        "Clients",
+        "Served/s",
+        "Of the peak",
+        "The same, by CPU second",
+        "Shed/s",
+        "Timed out",
+        "Failed",
+        *waits,
+    ]
     count = round(CLIENTS * options.scale)
     for dialect, polite in (JSONRPC, True), (JSONRPC, False), (GRPC, False):
         if dialect.binding not in options.bindings:
             continue
         title = f"{dialect.binding}: {count:,} that {'honour `Retry-After`' if polite else 'retry at once'}"
         with rig.gateway(two_callers(rig)) as gateway:
+            cpu = rig.through(gateway).meters["server"]
             target, outcomes = rig.through(gateway).target, Counter[str]()
             async with connect(target, dialect, 64) as clients:
                 await drive(clients, sending(Send()), 1)
-                peak = (await drive(clients, sending(Send()), 3)).rate
+                peak = await drive(clients, sending(Send()), 3, {"server": cpu})
             async with connect(replace(target, api_key=OTHER_KEY), dialect) as (other,):
                 crowd = []
                 for _ in range(count):
@@ -83,6 +93,7 @@ async def measure_shedding(rig: Rig, options: Options, table: Table) -> None:
                     if len(crowd) % 100 == 0:  # all at once, they would hold up this process's own probes
                         await asyncio.sleep(0.01)
                 outcomes.clear()
+                cpu_before = cpu()
                 began, period = time.perf_counter(), asyncio.ensure_future(asyncio.sleep(_SECONDS))
                 try:
                     probe, send = await asyncio.gather(
@@ -90,16 +101,18 @@ async def measure_shedding(rig: Rig, options: Options, table: Table) -> None:
                     )
                 finally:
                     seconds, seen = time.perf_counter() - began, outcomes.copy()
+                    cpu_us = (cpu() - cpu_before) * 1e6
                     for client in crowd:
                         client.cancel()
                     await asyncio.wait(crowd)
-        share = seen["served"] / seconds / peak
+        share = seen["served"] / seconds / peak.rate
         table.add(
             title,
             seen["served"] / seconds,
             table.judge(
                 f"{share:.0%}", share >= LEAST_GOODPUT, f"{title}: goodput must be {LEAST_GOODPUT:.0%} of the peak"
             ),
+            f"{seen['served'] * peak.cpu_us['server'] / cpu_us:.0%}",
             seen["shed"] / seconds,
             seen["timed out"],
             table.judge(seen["failed"], not seen["failed"], f"{title}: none may fail"),

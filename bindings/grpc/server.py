@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NoReturn
 from urllib.parse import unquote
@@ -118,10 +119,9 @@ class GrpcServer:
         async def unary(_: object, context: Context) -> bytes:
             try:
                 call = self._call(context, version)
-                request = await self._read(call, context)
                 dialect = dialect_for(call, usual, max_depth)
                 decode = partial(dialect.decode_request, operation)
-                response = await handler.call(call, operation, partial(decoded, decode, request))
+                response = await handler.call(call, operation, partial(self._read, context, decode))
                 body = await encoded(dialect.encode_response, operation, response)
             except Exception as error:
                 await _abort(context, error, version)
@@ -132,11 +132,9 @@ class GrpcServer:
         async def streaming(_: object, context: Context) -> None:
             try:
                 call = self._call(context, version)
-                request = await self._read(call, context)
                 dialect = dialect_for(call, usual, max_depth)
                 decode = partial(dialect.decode_request, operation)
-                stream = await handler.stream(call, operation, partial(decoded, decode, request))
-                del request  # a long stream must not hold it
+                stream = await handler.stream(call, operation, partial(self._read, context, decode))
                 try:
                     await context.send_initial_metadata(((FIRST_EVENT_ID, str(stream.first_seq)), *_activation(call)))
                     await self._write(stream, dialect, context)
@@ -147,20 +145,19 @@ class GrpcServer:
             except Exception as error:
                 await _abort(context, error, version)
 
-        # On the wire, one request is a stream of one. Declared so, it is read when we ask, and not before.
+        # On the wire, one request is a stream of one. Declared so, it is read only once its caller is admitted.
         if operation.streaming:
             return grpc.stream_stream_rpc_method_handler(streaming)
         return grpc.stream_unary_rpc_method_handler(unary)
 
-    async def _read(self, call: Call, context: Context) -> bytes:
+    async def _read(self, context: Context, decode: Callable[[bytes], Any]) -> Any:
         """gRPC does not tell a message's size beforehand, so there has to be room for the largest while it is read."""
-        await BUDGET.identify(call)
         await BUDGET.claim(self._limits.max_request_bytes, Stage.ARRIVING)
         request = await context.read()
         if not isinstance(request, bytes):
             raise A2AError(Reason.INVALID_REQUEST, "The call ended without a request")
         await BUDGET.revise(len(request))
-        return request
+        return await decoded(decode, request)
 
     async def _write(self, stream: EventStream, dialect: MethodDialect, context: Context) -> None:
         patience, loop = self._limits.send_timeout, asyncio.get_running_loop()

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.admission.access import Policy, TenantPolicy, guest, no_credential
 from gateway.admission.anonymous import check_anonymous
-from gateway.admission.callers import Caller, account_of
+from gateway.admission.callers import ANONYMOUS, Caller, account_of
 from gateway.admission.cards import Cards, Signer, standard_part
 from gateway.admission.discovery import discovered, explained, extended_card
 from gateway.admission.forwarding import sealed_credential, sealed_headers
@@ -163,8 +163,8 @@ class RequestHandler:
         try:
             caller = await self._policy.authenticator.authenticate(call)
         except A2AError:
-            return ""
-        return caller.account or caller.id if caller else ""
+            caller = None
+        return _share_of(caller)
 
     def usable(self, caller: Caller) -> list[str]:
         """The names of the agents that `caller` may use, in order."""
@@ -198,7 +198,7 @@ class RequestHandler:
                 self._callers.take_request(caller.account or caller.id, caller.limits)
         else:
             policy.check_stranger(call)
-        CALLER.set(account := caller.account or caller.id if caller else "")
+        CALLER.set(account := _share_of(caller))
         await self._pacer.start(account)
         if row.sends or operation.streaming:
             BUDGET.check()
@@ -351,3 +351,7 @@ class RequestHandler:
                 trace_id,
             )
         )
+
+
+def _share_of(caller: Caller | None) -> str:
+    return (caller.account or caller.id) if caller else ANONYMOUS

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 CALLER = ContextVar("caller", default="")
-"""Whose request the current asyncio task serves. The gateway's own work, and strangers', goes under the empty name."""
+"""Whose request the current asyncio task serves. The gateway's own work goes under the empty name."""
 
 
 class _Waiter(NamedTuple, Generic[T]):

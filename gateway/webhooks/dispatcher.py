@@ -198,12 +198,12 @@ class WebhookDispatcher:
     async def _post_owed(self, round_: _Round, webhook: Webhook) -> None:
         claim = round_.claim
         endpoint = self._sender.endpoint(claim.key, webhook)
-        round_.host = endpoint.host
         if self._stuck[endpoint.host] >= STUCK_PER_HOST:
             raise DeliveryError("too many requests to this host are unanswered")
         events = (await self._store.events({claim.key: claim.delivered})).get(claim.key, [])
         if webhook.version == "0.3":
             events = await self._as_snapshot(claim, events)
+        round_.host = endpoint.host  # only now, since a wait for memory is not the host's fault
         began = monotonic()
         for event in events:
             now = round_.waiting_since = monotonic()
