@@ -27,7 +27,7 @@ LONGEST_STALL_MS, SLOWEST_SEND_MS = 250, 1000
 _NUMBER_BYTES = {"grpc": 11, "jsonrpc": 2, "rest": 2}
 
 
-def _send_of_numbers(dialect: Dialect, size: int) -> Callable[[Client], Awaitable[bytes]]:
+def send_of_numbers(dialect: Dialect, size: int) -> Callable[[Client], Awaitable[bytes]]:
     """A send whose data part takes `size` bytes in that dialect."""
     count, message = size // _NUMBER_BYTES[dialect.binding], Script().message()
     numbers = message.parts.add().data.struct_value.get_or_create_list("numbers")
@@ -94,7 +94,7 @@ async def measure(rig: Rig, options: Options, table: Table) -> None:
                 )
                 progress(f"  {' | '.join(table.rows[-1])}")
 
-        json_send = _send_of_numbers(JSONRPC, size)
+        json_send = send_of_numbers(JSONRPC, size)
         async with connect(usual, JSONRPC) as (client,):
             task_id = JSONRPC.task_id(await json_send(client)).decode()
         for dialect in options.dialects:
@@ -102,7 +102,7 @@ async def measure(rig: Rig, options: Options, table: Table) -> None:
             get = Request(dialect, Operation.GET, GetTaskRequest(id=task_id))
             replay = Request(dialect, Operation.SUBSCRIBE, SubscribeToTaskRequest(id=task_id))
             readers = READERS if dialect in (GRPC, JSONRPC) else 1
-            await row(f"{dialect}: sent", dialect, _send_of_numbers(dialect, size))
+            await row(f"{dialect}: sent", dialect, send_of_numbers(dialect, size))
             await row(f"{dialect}: read by {readers}", dialect, partial(_read, get, least), readers)
             await row(f"{dialect}: replayed", dialect, partial(_read, replay, least))
         await row("Sent on to a gRPC agent", JSONRPC, json_send, agent=GRPC.slug)

@@ -10,6 +10,7 @@ from functools import partial
 from a2a.types import GetTaskRequest, ListTasksRequest, SubscribeToTaskRequest
 
 from benchmarks.growth.holding import release
+from benchmarks.growth.large import send_of_numbers
 from benchmarks.growth.options import Options
 from benchmarks.growth.watching import OTHER_KEY, slowest, two_callers
 from benchmarks.load.client import Client, Request, Send, connect, prepared
@@ -116,6 +117,13 @@ class _Loads:
             subscribe = Request(dialect, Operation.SUBSCRIBE, SubscribeToTaskRequest(id=task_id.decode()))
             await self.crowd("subscribers that stop reading", gateway, dialect, 20, partial(_stall, subscribe))
 
+    async def conversions(self) -> None:
+        with self.rig.gateway(self.config) as gateway:
+            async with connect(self.rig.through(gateway).target, JSONRPC) as (client,):
+                task_id = JSONRPC.task_id(await send_of_numbers(JSONRPC, 15 * self.unit)(client))
+            get = Request(GRPC, Operation.GET, GetTaskRequest(id=task_id.decode()))
+            await self.crowd("reads of 15 MB of numbers", gateway, GRPC, 3, partial(_outcome, get, 80 * self.unit))
+
     async def replies(self) -> None:
         send = prepared(JSONRPC, Send(Script(answer_bytes=30 * self.unit)), False)[0]
         with self.rig.gateway(self.config) as gateway:
@@ -175,6 +183,8 @@ async def measure(rig: Rig, options: Options, table: Table) -> None:
         if dialect.binding in options.bindings:
             await loads.requests(dialect)
             await loads.reads(dialect)
+    if GRPC.binding in options.bindings:
+        await loads.conversions()
     if JSONRPC.binding in options.bindings:
         await loads.replies()
         await loads.webhooks()

@@ -176,11 +176,13 @@ def _write_value(value: Any, room: int, heads: dict[str, dict[int, bytes]]) -> b
     room -= 3 if kind is dict else 2
     if room < 0:
         raise too_deep()
-    out: list[bytes] = []
+    out = bytearray()  # joining a list would take 80 bytes for each piece: gigabytes, for the largest message
     if kind is list:
         for item in value:
             content = write(item) if (write := _SCALARS.get(type(item))) else _write_value(item, room, heads)
-            out += (b"\x0a", VARINT[len(content)], content)
+            out += b"\x0a"
+            out += VARINT[len(content)]
+            out += content
     else:
         for key, item in value.items():
             content = write(item) if (write := _SCALARS.get(type(item))) else _write_value(item, room, heads)
@@ -190,9 +192,9 @@ def _write_value(value: Any, room: int, heads: dict[str, dict[int, bytes]]) -> b
                 name = key.encode()
                 start = b"\x0a%b%b\x12%b" % (VARINT[len(name)], name, VARINT[size])
                 head = sizes[size] = b"\x0a" + VARINT[len(start) + size] + start
-            out += (head, content)
-    content = b"".join(out)
-    return (b"\x2a" if kind is dict else b"\x32") + VARINT[len(content)] + content
+            out += head
+            out += content
+    return (b"\x2a" if kind is dict else b"\x32") + VARINT[len(out)] + out
 
 
 def _write_string(value: str) -> bytes:
