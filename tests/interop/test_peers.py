@@ -1,10 +1,10 @@
-"""Each peer as an agent, as a client, and with one another."""
+"""What the matrix leaves out: exact values, subscriptions, and tasks that wait for input over a restart."""
 
+import asyncio
 import json
-import subprocess
-from base64 import b64decode
-from contextlib import ExitStack
+from functools import cache
 
+import aiohttp
 import pytest
 from a2a.helpers import new_data_part
 from a2a.types import Part
@@ -12,8 +12,11 @@ from a2a.types import Part
 from tests.acceptance.scenario import KEYS, collect, converse, reaches, streamed_text
 from tests.agents.client import connect, message, state, text
 from tests.agents.forms import FORMS, GRPC, JSONRPC_03
-from tests.agents.processes import serving
-from tests.interop.environments import command
+from tests.harness import eventually
+from tests.interop.catalog import WELL_KNOWN
+from tests.interop.clients import Conversation
+from tests.interop.shown import Shown
+from tests.interop.stage import Stage
 
 pytestmark = pytest.mark.timeout(900)  # the first test waits for the installations
 
@@ -43,17 +46,21 @@ SCRIPTED_PEERS = [*(tenant(*each) for each in SDK_FORMS), "fasta2a"]
 
 
 @pytest.fixture(scope="module")
-def gateway(start_module_gateway, agent):
-    with ExitStack() as running:
-        agents = {"scripted": agent.url()}
-        for framework in ("adk", "fasta2a"):
-            agents[framework] = running.enter_context(serving(*command(framework, "agent")))
-        urls = {sdk: running.enter_context(serving(*command(sdk, "agent"), ports=2)) for sdk in SDKS}
-        for sdk, form in SDK_FORMS:
-            agents[tenant(sdk, form)] = {"url": urls[sdk], "binding": form.binding, "raw_file_bytes": sdk == "js-0.3"}
-        # 0.3's gRPC requests cannot name a tenant, so these clients call as someone who has only one agent.
-        callers = {"alice": {"api_key": KEY, "agents": "*"}, "bob": {"api_key": KEYS["bob"], "agents": ["scripted"]}}
-        yield start_module_gateway({"agents": agents, "callers": callers})
+def stage():
+    with Stage() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def gateway(start_module_gateway, agent, stage):
+    agents = {"scripted": agent.url(), "fasta2a": stage.start("fasta2a", "agent")}
+    agents["adk"] = stage.start("adk", "agent", "default-address")
+    urls = {sdk: stage.start(sdk, "agent", ports=2) for sdk in SDKS}
+    for sdk, form in SDK_FORMS:
+        agents[tenant(sdk, form)] = {"url": urls[sdk], "binding": form.binding, "raw_file_bytes": sdk == "js-0.3"}
+    # 0.3's gRPC requests cannot name a tenant, so these clients call as someone who has only one agent.
+    callers = {"alice": {"api_key": KEY, "agents": "*"}, "bob": {"api_key": KEYS["bob"], "agents": ["scripted"]}}
+    return start_module_gateway({"agents": agents, "callers": callers})
 
 
 @pytest.fixture
@@ -61,10 +68,38 @@ def url(gateway):
     return gateway.url
 
 
-def run_client(peer, *arguments):
-    done = subprocess.run([*command(peer, "client"), *arguments], capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+@pytest.fixture(scope="module")
+async def client_of(stage):
+    """`client_of(peer, url, key)`: a conversation that the peer's client holds with that agent."""
+    running = cache(lambda peer: stage.start(peer, "client"))
+
+    def conversation(peer, url, key, binding="JSONRPC", card_path=WELL_KNOWN):
+        return Conversation(http, running(peer), {"url": url, "card_path": card_path, "binding": binding, "key": key})
+
+    async with aiohttp.ClientSession() as http:
+        yield conversation
+
+
+async def use_every_operation(client):
+    def summary(shown):
+        assert not shown.error
+        texts = (part for parts in shown.artifacts.values() for part in parts if not part.startswith("<file"))
+        return [shown.state, "".join(texts)]
+
+    echoed = await client.call("send", "héllo", file=FILE)
+    seen = {"send": summary(echoed), "file": echoed.answer[0][1].removeprefix("<file ").removesuffix(">")}
+    seen["data"] = json.loads((await client.call("send", data={"n": 5})).text)
+    seen["get"] = summary(await client.call("get", task=echoed.task))
+    seen["stream"] = summary(await client.call("stream", "chunks 3"))
+    asked = await client.call("stream", "ask")
+    seen["ask"] = summary(asked)
+    seen["answer"] = summary(await client.call("stream", "this one", task=asked.task, context=asked.context))
+    waiting, followed = await client.call("start", "wait"), Shown()
+    following = asyncio.create_task(client.call("subscribe", task=waiting.task, into=followed))
+    await eventually(lambda: followed.task or following.done())
+    seen["cancel"] = summary(await client.call("cancel", task=waiting.task))
+    seen["subscribe"] = summary(await following)
+    return seen
 
 
 @pytest.mark.parametrize("name", SCRIPTED_PEERS)
@@ -78,13 +113,10 @@ async def test_as_an_agent(url, name):
 
 
 @pytest.mark.parametrize(("sdk", "form"), SDK_FORMS, ids=str)
-def test_as_a_client(url, agent, sdk, form):
-    earlier = len(agent.received("stream"))
-    seen = run_client(sdk, f"{url}/scripted/", form.binding, KEYS["bob"])
-    assert agent.received("stream")[earlier]["request"]["message"]["parts"][2]["raw"] == FILE
-    if sdk == "js-0.3" and form != JSONRPC_03:
-        # Alone among the SDKs, this one does not expect base64 text inside the 0.3 protobuf's bytes.
-        seen["file"] = b64decode(seen["file"]).decode()
+async def test_as_a_client(url, agent, client_of, sdk, form):
+    earlier = len(agent.received("send", "stream"))
+    seen = await use_every_operation(client_of(sdk, f"{url}/scripted", KEYS["bob"], form.binding))
+    assert agent.received("send", "stream")[earlier]["request"]["message"]["parts"][1]["raw"] == FILE
     assert seen == SEEN_BY_EVERY_CLIENT
 
 
@@ -92,8 +124,8 @@ def test_as_a_client(url, agent, sdk, form):
     ("sdk", "binding", "name"),
     [("sdk03", "JSONRPC", tenant("js-1.0", GRPC)), ("js-1.0", "GRPC", tenant("sdk03", JSONRPC_03))],
 )
-def test_peers_that_share_no_version_or_binding(url, sdk, binding, name):
-    assert run_client(sdk, f"{url}/{name}/", binding, KEY) == SEEN_BY_EVERY_CLIENT
+async def test_peers_that_share_no_version_or_binding(url, client_of, sdk, binding, name):
+    assert await use_every_operation(client_of(sdk, f"{url}/{name}", KEY, binding)) == SEEN_BY_EVERY_CLIENT
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
@@ -114,9 +146,10 @@ async def test_adk_as_an_agent_keeps_one_session_for_a_context(url, form):
         ("adk", ["turn 1: hello", "turn 2: chunks 3"]),
     ],
 )
-def test_adk_as_a_client(url, name, answers):
-    card = f"{url}/{name}/jsonrpc/.well-known/agent-card.json"
-    assert run_client("adk", card, KEY, "hello", "chunks 3") == [{"text": each, "errors": []} for each in answers]
+async def test_adk_as_a_client(url, client_of, name, answers):
+    client = client_of("adk", f"{url}/{name}/jsonrpc", KEY)
+    turns = [await client.call("send", said) for said in ("hello", "chunks 3")]
+    assert [(turn.text, turn.error) for turn in turns] == [(each, "") for each in answers]
 
 
 async def test_tasks_at_every_peer_are_taken_up_again_after_a_restart(gateway):

@@ -8,32 +8,46 @@ import express from 'express';
 const [version, httpPort, grpcPort] = process.argv.slice(2);
 const shapes = await import(`./shapes-${version}.mjs`);
 const cancelers = new Map();
+const turns = new Map();
 
 const executor = {
   async execute(request, bus) {
     bus.publish(request.task ? shapes.resumed(request) : shapes.task(request));
     bus.publish(shapes.status(request, 'working'));
-    const [step, count] = shapes.content(request.userMessage.parts[0]).text.split(' ');
-    let outcome = 'completed';
-    if (step === 'ask') {
-      outcome = 'input-required';
-    } else if (step === 'wait') {
-      outcome = await new Promise((resolve) => cancelers.set(request.taskId, () => resolve('canceled')));
-    } else if (step === 'chunks') {
-      for (let n = 0; n < count; n++) bus.publish(shapes.artifact(request, 'chunks', [shapes.text(`${n} `)], n > 0));
-    } else if (step === 'show') {
-      const shown = shapes.text(shapes.content(request.userMessage.parts[1]).raw);
-      bus.publish(shapes.artifact(request, 'shown', [shown], false));
-    } else {
-      bus.publish(shapes.artifact(request, 'echo', request.userMessage.parts, false));
-    }
-    bus.publish(shapes.status(request, outcome));
+    turns.set(request.contextId, (turns.get(request.contextId) ?? 0) + 1);
+    bus.publish(shapes.status(request, ...(await play(request, bus))));
     bus.finished();
   },
   async cancelTask(taskId) {
     cancelers.get(taskId)?.();
   },
 };
+
+// Follows the script in tests/interop/model.py. Returns the final state, and what to say with it.
+async function play(request, bus) {
+  const { parts } = request.userMessage;
+  const [step, argument] = (shapes.content(parts[0]).text ?? '').split(' ');
+  const canceled = new Promise((resolve) => cancelers.set(request.taskId, () => resolve('canceled')));
+  const add = (said, append = false) => bus.publish(shapes.artifact(request, 'answer', said, append));
+  if (step === 'ask') return ['input-required', 'Which one?'];
+  if (step === 'wait') return [await canceled];
+  if (step === 'raise') throw new Error('ledger is locked');
+  if (step === 'count' || step === 'hold') {
+    add([shapes.text('one ')]);
+    const gate = argument && fetch(`${process.env.MODEL_URL}/gates/${argument}`);
+    if ((await Promise.race([gate, canceled])) === 'canceled') return ['canceled'];
+    for (const token of ['two ', 'three']) add([shapes.text(token)], true);
+  } else if (step === 'chunks') {
+    for (let n = 0; n < argument; n++) add([shapes.text(`${n} `)], n > 0);
+  } else if (step === 'remember') {
+    add([shapes.text(`turn ${turns.get(request.contextId)}`)]);
+  } else if (step === 'show') {
+    add([shapes.text(shapes.content(parts[1]).raw), parts[1]]);
+  } else {
+    add(parts);
+  }
+  return ['completed'];
+}
 
 const card = shapes.card(
   {
@@ -46,9 +60,9 @@ const card = shapes.card(
     skills: [],
   },
   [
-    ['JSONRPC', `http://localhost:${httpPort}/rpc`],
-    ['HTTP+JSON', `http://localhost:${httpPort}/rest`],
-    ['GRPC', `localhost:${grpcPort}`],
+    ['JSONRPC', `http://127.0.0.1:${httpPort}/rpc`],
+    ['HTTP+JSON', `http://127.0.0.1:${httpPort}/rest`],
+    ['GRPC', `127.0.0.1:${grpcPort}`],
   ],
 );
 const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), executor);

@@ -10,9 +10,8 @@ export const card = (common, interfaces) => ({
 
 export const text = (value) => ({ kind: 'text', text: value });
 export const data = (value) => ({ kind: 'data', data: value });
-export const file = (bytes) => ({ kind: 'file', file: { bytes, mimeType: 'application/octet-stream' } });
+export const file = (bytes) => ({ kind: 'file', file: { bytes, mimeType: 'image/png' } });
 export const content = (part) => ({ text: part.text, data: part.data, raw: part.file?.bytes });
-export const stateOf = (status) => status.state;
 
 export const task = ({ taskId, contextId, userMessage }) => ({
   kind: 'task',
@@ -22,10 +21,13 @@ export const task = ({ taskId, contextId, userMessage }) => ({
   history: [userMessage],
 });
 export const resumed = (request) => status(request, 'submitted');
-export const status = (request, state) => ({
+export const status = (request, state, said) => ({
   kind: 'status-update',
   ...ids(request),
-  status: { state },
+  status: {
+    state,
+    message: said && { kind: 'message', messageId: crypto.randomUUID(), role: 'agent', parts: [text(said)] },
+  },
   final: !['submitted', 'working'].includes(state),
 });
 export const artifact = (request, artifactId, parts, append) => ({
@@ -39,5 +41,6 @@ export const request = (parts, fields, blocking) => ({
   message: { kind: 'message', messageId: crypto.randomUUID(), role: 'user', parts, ...fields },
   configuration: { blocking },
 });
-export const payload = (event) => event;
+// Over HTTP+JSON and gRPC this SDK drops `append`, so its users can only take each chunk as one more.
+export const dump = (event) => (event.artifact ? { append: true, ...event } : event);
 export const named = (id) => ({ id });

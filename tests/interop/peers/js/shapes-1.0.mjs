@@ -13,9 +13,8 @@ export const card = (common, interfaces) =>
 
 export const text = (value) => sdk.Part.fromJSON({ text: value });
 export const data = (value) => sdk.Part.fromJSON({ data: value });
-export const file = (base64) => sdk.Part.fromJSON({ raw: base64, mediaType: 'application/octet-stream' });
+export const file = (base64) => sdk.Part.fromJSON({ raw: base64, mediaType: 'image/png' });
 export const content = (part) => sdk.Part.toJSON(part);
-export const stateOf = (status) => sdk.TaskState[status.state].slice(11).toLowerCase().replace('_', '-');
 
 export const task = ({ taskId, contextId, userMessage }) =>
   AgentEvent.task({
@@ -23,8 +22,11 @@ export const task = ({ taskId, contextId, userMessage }) =>
     history: [userMessage],
   });
 export const resumed = (request) => AgentEvent.task(request.task);
-export const status = (request, state) =>
-  AgentEvent.statusUpdate(sdk.TaskStatusUpdateEvent.fromJSON({ ...ids(request), status: { state: stateName(state) } }));
+export function status(request, state, said) {
+  const message = said && { messageId: crypto.randomUUID(), role: 'ROLE_AGENT', parts: [{ text: said }] };
+  const update = { ...ids(request), status: { state: stateName(state), message } };
+  return AgentEvent.statusUpdate(sdk.TaskStatusUpdateEvent.fromJSON(update));
+}
 export const artifact = (request, artifactId, parts, append) =>
   AgentEvent.artifactUpdate({ ...ids(request), append, artifact: { ...sdk.Artifact.fromJSON({ artifactId }), parts } });
 
@@ -36,5 +38,5 @@ export function request(parts, fields, blocking) {
   built.message.parts = parts;
   return built;
 }
-export const payload = (event) => event.payload.value;
+export const dump = (event) => (event.payload ? sdk.StreamResponse : event.status ? sdk.Task : sdk.Message).toJSON(event);
 export const named = (id) => sdk.GetTaskRequest.fromJSON({ id });

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from collections import Counter
 
 import grpc
 import uvicorn
@@ -12,6 +13,9 @@ from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, Part, TextPart
 from a2a.utils import new_task
+from gate import count
+
+turns = Counter()
 
 
 class Executor(AgentExecutor):
@@ -20,17 +24,26 @@ class Executor(AgentExecutor):
             await event_queue.enqueue_event(new_task(context.message))
         task = TaskUpdater(event_queue, context.task_id, context.context_id)
         await task.start_work()
+        turns[context.context_id] += 1
         match context.get_user_input().split():
-            case ["ask"]:
+            case ["count" | "hold", *gate]:
+                async for token in count(*gate):
+                    await task.add_artifact([Part(TextPart(text=token))], "count", append=token != "one ")
+            case ["remember"]:
+                await task.add_artifact([Part(TextPart(text=f"turn {turns[context.context_id]}"))])
+            case ["raise"]:
+                raise RuntimeError("ledger is locked")
+            case ["ask", *_]:
                 await task.requires_input(task.new_agent_message([Part(TextPart(text="Which one?"))]), final=True)
                 return
             case ["wait"]:
                 await asyncio.Event().wait()
-            case ["chunks", count]:
-                for number in range(int(count)):
+            case ["chunks", total]:
+                for number in range(int(total)):
                     await task.add_artifact([Part(TextPart(text=f"{number} "))], "chunks", append=number > 0)
             case ["show"]:
-                await task.add_artifact([Part(TextPart(text=context.message.parts[1].root.file.bytes))], "shown")
+                file = context.message.parts[1]
+                await task.add_artifact([Part(TextPart(text=file.root.file.bytes)), file], "shown")
             case _:
                 await task.add_artifact(context.message.parts, "echo")
         await task.complete()

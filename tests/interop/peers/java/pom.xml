@@ -1,0 +1,62 @@
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>interop</groupId>
+  <artifactId>peer</artifactId>
+  <version>1</version>
+
+  <properties>
+    <a2a.version>0.3.3.Final</a2a.version>
+    <quarkus.version>3.33.2</quarkus.version>
+    <maven.compiler.source>17</maven.compiler.source>
+    <maven.compiler.target>17</maven.compiler.target>
+    <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
+    <quarkus.analytics.disabled>true</quarkus.analytics.disabled>
+  </properties>
+
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>io.quarkus</groupId><artifactId>quarkus-bom</artifactId><version>${quarkus.version}</version>
+        <type>pom</type><scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+
+  <dependencies>
+    <dependency>
+      <groupId>io.github.a2asdk</groupId><artifactId>a2a-java-sdk-reference-jsonrpc</artifactId>
+      <version>${a2a.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.github.a2asdk</groupId><artifactId>a2a-java-sdk-reference-rest</artifactId>
+      <version>${a2a.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.github.a2asdk</groupId><artifactId>a2a-java-sdk-transport-grpc</artifactId>
+      <version>${a2a.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.github.a2asdk</groupId><artifactId>a2a-java-sdk-client</artifactId>
+      <version>${a2a.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.github.a2asdk</groupId><artifactId>a2a-java-sdk-client-transport-rest</artifactId>
+      <version>${a2a.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>io.github.a2asdk</groupId><artifactId>a2a-java-sdk-client-transport-grpc</artifactId>
+      <version>${a2a.version}</version>
+    </dependency>
+    <dependency><groupId>io.quarkus</groupId><artifactId>quarkus-jackson</artifactId></dependency>
+    <dependency><groupId>io.grpc</groupId><artifactId>grpc-netty</artifactId></dependency>
+  </dependencies>
+
+  <build>
+    <plugins>
+      <plugin>
+        <groupId>io.quarkus</groupId><artifactId>quarkus-maven-plugin</artifactId><version>${quarkus.version}</version>
+        <executions><execution><goals><goal>build</goal></goals></execution></executions>
+      </plugin>
+    </plugins>
+  </build>
+</project>
