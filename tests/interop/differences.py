@@ -6,9 +6,8 @@ _QUESTIONS = "(streamed-)?question"
 _ERRORS = "(streamed-)?error"
 _STRANDS = "(strands|strands_compliant|agentcore)"
 
-_TWICE = "`crash`: the Java agent may store a chunk twice once anybody subscribes to its task, as the gateway does"
 _STUCK = "Now and then Java's client waits for ever on a very short stream. The cause is not known"
-RACES = {_TWICE, _STUCK}
+RACES = {_STUCK}
 """These depend on timing, so they alone may also pass."""
 
 # Each reason, with regular expressions for the ids of the tests that it explains: CLIENT AGENT BINDING SCENARIO.
@@ -17,17 +16,11 @@ KNOWN: dict[str, list[str]] = {
         r"(?!crewai)\w+ py03 (jsonrpc|rest) error",
         r"(?!adk)\w+ py03 (jsonrpc|rest) streamed-error",
     ],
-    "An error before a stream's first event is sent to Python 0.3's client as plain JSON, and it loses the cause": [
-        rf"py03 {_STRANDS} jsonrpc streamed-question",
-        r"(py03|strands|crewai) crewai jsonrpc streamed-error",
-        r"strands crewai jsonrpc error",
-    ],
     _STUCK: [rf"java ({_STRANDS}|maf|maf_stream|crewai) jsonrpc streamed-question"],
     "The agent names no task until it is done. `crash` fails the task, and at CrewAI `cancel` has to wait": [
         r"\w+ (langgraph|crewai) \w+ crash",
         r"\w+ crewai \w+ cancel",
     ],
-    _TWICE: [r"\w+ java \w+ crash"],
     "LangGraph's stream says less of an error than its plain reply, and a waiting client gets the stream's words": [
         r"\w+ langgraph \w+ error",
     ],
