@@ -54,7 +54,7 @@ fuzz: $(READY) ## Run the fuzz tests for much longer
 chaos: $(READY) ## Drive tasks through three replicas while killing things, then check the record
 	$(BIN)/python -m tests.chaos $(ARGS)
 
-interop: $(READY) ## Test against other SDKs and frameworks (needs node and npm)
+interop: $(READY) ## Compare real SDKs and frameworks directly and through the gateway (needs npm, Go, Java and Maven)
 	$(BIN)/python -m pytest -q tests/interop $(ARGS)
 
 bench: $(READY) ## Measure the gateway against a relay on the official SDK
