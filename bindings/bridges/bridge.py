@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from bindings.bridges.health import Health
 from bindings.bridges.settings import BridgeSettings
-from bindings.http.client import HttpClient
 from bindings.http.response import Response
 from bindings.limits import WireLimits
 from bindings.refusals import reason_of_status, refusal
+from bindings.remote.client import AgentClient
 from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import EndpointStatus
 from bindings.remote.hooks import Hooks
@@ -62,9 +62,8 @@ class Bridge(ABC):
         self.card = settings.agent_card(name)
         self._protocol, self._url, self._limits = settings.protocol, settings.endpoint, limits
         self._dialer = Dialer(name, settings.connection, limits, hooks)
-        tls = hooks.tls.context if hooks.tls else None
-        self._dialer.http = HttpClient(tls, reads_refusals=True)  # a 429 fails the task, like any other failing status
-        self._health = Health(name, self._url, tls)
+        self._dialer.http = AgentClient(hooks)  # a 429 fails the task, like any other failing status
+        self._health = Health(name, self._url, hooks)
         self._tally = Tally()
 
     @abstractmethod
@@ -160,7 +159,7 @@ class Bridge(ABC):
                 raise
 
         response = await attempt()
-        if response.status == 401 and dialer.may_retry_credentials():
+        if response.status == 401 and dialer.may_retry_credentials(call):
             response.close()
             response = await attempt()
         if observe := dialer.hooks.observe:

@@ -9,6 +9,7 @@ from functools import cache
 from yarl import URL
 
 from bindings.remote import liveness
+from bindings.remote.hooks import Hooks
 from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION
 from gateway.backoff import Backoff
 
@@ -18,10 +19,12 @@ _system_tls = cache(ssl.create_default_context)
 
 
 class Health:
-    def __init__(self, name: str, url: URL, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, name: str, url: URL, hooks: Hooks) -> None:
         self.address = str(url.origin())  # the path of a webhook is often its secret
         self.problem = "Not yet probed"  # empty while the service is up
-        self._name, self._url, self._tls = name, url, tls
+        self._name = name
+        self._url = hooks.first_hop(url)
+        self._tls = hooks.tls.context if hooks.tls else None
         self._watching: asyncio.Task[None] | None = None
         self._closed = False
 

@@ -297,7 +297,11 @@ class A2AAgent:
                     observe(operation.value, time.perf_counter() - began)
                 return answer, headers
 
-            if may_reauthenticate and isinstance(refusal, CredentialsRefusedError) and dialer.may_retry_credentials():
+            if (
+                may_reauthenticate
+                and isinstance(refusal, CredentialsRefusedError)
+                and dialer.may_retry_credentials(call)
+            ):
                 may_reauthenticate = False
                 continue
             if may_redirect and isinstance(refusal, MisdirectedError):

@@ -7,15 +7,15 @@ from email.utils import parsedate_to_datetime
 
 from yarl import URL
 
-from bindings.http.client import HttpClient
 from bindings.http.response import Response
+from bindings.remote.client import AgentClient
 from gateway.protocol.errors import BusyError
 
 _LONGEST_WAIT = 86_400.0
 
 
-class BusyAwareClient(HttpClient):
-    """Raises `BusyError` for a 429, and for a 503 with `Retry-After`. Build it with `reads_refusals`."""
+class BusyAwareClient(AgentClient):
+    """Raises `BusyError` for a 429, and for a 503 with `Retry-After`."""
 
     async def request(
         self,

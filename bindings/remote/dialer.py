@@ -19,11 +19,11 @@ from bindings.remote.busy import BusyAwareClient
 from bindings.remote.dns import PinnedClient
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed, scrubbed_error
-from bindings.remote.settings import JSONRPC, REST, A2AAgentSettings, parse_url
+from bindings.remote.settings import GRPC, JSONRPC, REST, A2AAgentSettings, parse_url
 from bindings.rest.client import RestTransport
 from bindings.transport import Transport
 from gateway.ports.agent import AgentCallContext
-from gateway.protocol.errors import A2AError
+from gateway.protocol.errors import A2AError, UnreachableError
 
 _PUBLIC_HEADERS = frozenset({"connection", *EXTENSION_HEADERS.values()})
 
@@ -31,7 +31,7 @@ _PUBLIC_HEADERS = frozenset({"connection", *EXTENSION_HEADERS.values()})
 class Dialer:
     def __init__(self, name: str, settings: A2AAgentSettings, limits: WireLimits, hooks: Hooks) -> None:
         self.name, self.settings, self.limits, self.hooks = name, settings, limits, hooks
-        self.http: HttpClient = BusyAwareClient(hooks.tls.context if hooks.tls else None, reads_refusals=True)
+        self.http: HttpClient = BusyAwareClient(hooks)
         # In lower case, so that a header from two sources is sent once.
         self._static = {name.lower(): value for name, value in settings.headers.items()}
         self._channels: dict[str, grpc.aio.Channel] = {}
@@ -47,8 +47,14 @@ class Dialer:
         dialer._urls.append(url)
         if address:
             dialer._address = address
-            dialer.http = PinnedClient(self.hooks.tls.context if self.hooks.tls else None, url.raw_host or "", address)
+            dialer.http = PinnedClient(self.hooks, url.raw_host or "", address)
         return dialer
+
+    def usable(self, ways: list[Way]) -> list[Way]:
+        """A gRPC channel would not be signed, and would go around the proxy."""
+        if (self.hooks.sign or self.hooks.proxy) and not (ways := [way for way in ways if way.binding != GRPC]):
+            raise UnreachableError("The agent offers only gRPC, over which `aws` and `proxy` do not work")
+        return ways
 
     def transport(self, way: Way) -> Transport:
         spoken = dialects(self.limits.max_depth, self.settings.raw_file_bytes)
@@ -75,8 +81,8 @@ class Dialer:
                 headers[name.lower()] = value
         return headers
 
-    def may_retry_credentials(self) -> bool:
-        return self.hooks.credentials is not None and self.hooks.credentials.rejected()
+    def may_retry_credentials(self, call: AgentCallContext | None) -> bool:
+        return self.hooks.credentials is not None and self.hooks.credentials.rejected(call)
 
     def scrubbed(self, text: str, headers: Mapping[str, str]) -> str:
         """An agent's words, without anything that it was told in confidence or that says where it is."""

@@ -43,7 +43,7 @@ class CardSource:
             if borrowed and self.card and not self.borrowed:
                 break
             status, body = await self._fetch(location)
-            if status == 401 and self._dialer.may_retry_credentials():
+            if status == 401 and self._dialer.may_retry_credentials(None):
                 status, body = await self._fetch(location)
             try:
                 if status == 200:

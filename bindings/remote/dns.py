@@ -2,13 +2,13 @@
 
 import asyncio
 import socket
-import ssl
 
 import aiohttp
 from aiohttp.abc import ResolveResult
 
 from bindings.http.client import _IDLE_SECONDS, _keepalive_socket
 from bindings.remote.busy import BusyAwareClient
+from bindings.remote.hooks import Hooks
 from bindings.transport import CONNECT_TIMEOUT
 
 REFRESH_SECONDS = 5.0
@@ -29,8 +29,8 @@ async def addresses_of(host: str) -> list[str]:
 class PinnedClient(BusyAwareClient):
     """Connects to one address for `host`. URLs keep the name, and so do TLS and the `Host` header."""
 
-    def __init__(self, tls: ssl.SSLContext | None, host: str, address: str) -> None:
-        super().__init__(tls, reads_refusals=True)
+    def __init__(self, hooks: Hooks, host: str, address: str) -> None:
+        super().__init__(hooks)
         self._pin = host, address
 
     def _open(self) -> aiohttp.ClientSession:

@@ -125,7 +125,7 @@ class Endpoint:
         return (EndpointGoneError if self.gone else UnreachableError)(self.problem)
 
     def connection_error(self) -> Awaitable[OSError | None]:
-        url = self._ways[0].url if self._ways else self._base
+        url = self.dialer.hooks.first_hop(self._ways[0].url if self._ways else self._base)
         return liveness.connection_error(self.address or url.raw_host or "", url.port)
 
     async def reach(self, *, doubt: bool = False) -> Channel:
@@ -256,7 +256,7 @@ class Endpoint:
                 raise
             fetched_from = None  # the last card will do, if the agent itself still answers
         assert source.card
-        ways = ways_to(self._base, source.card, settings, settings.exact_url or source.borrowed)
+        ways = self.dialer.usable(ways_to(self._base, source.card, settings, settings.exact_url or source.borrowed))
         if ways != self._ways or self.channel is None:
             self._ways, self.channel = ways, Channel(ways[0], self.dialer.transport(ways[0]))
         self.channel.streams = self.channel.streams or None  # an agent that refused to stream may have learned to

@@ -1,19 +1,22 @@
 """What the rest of the service may plug into the calls made to an agent."""
 
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
+from yarl import URL
 
 from gateway.ports.agent import AgentCallContext
+
+Signer = Callable[[str, URL, Mapping[str, str], bytes], Awaitable[Mapping[str, str]]]
 
 
 class Credentials(Protocol):
     async def headers(self, call: AgentCallContext | None) -> Mapping[str, str]:
-        """Headers for one call. A card fetch or a probe has no `call`. May raise `UnreachableError`."""
+        """Headers for one call. A card fetch or a probe has no `call`. May raise `UnreachableError` or `A2AError`."""
 
-    def rejected(self) -> bool:
+    def rejected(self, call: AgentCallContext | None) -> bool:
         """The agent answered 401. Returns whether fresh headers are worth one more try."""
 
 
@@ -28,6 +31,12 @@ class Tls(Struct, frozen=True):
 
 class Hooks(Struct, frozen=True):
     credentials: Credentials | None = None
+    sign: Signer | None = None  # given a request's method, URL, headers and body; gives the headers to send
+    proxy: str = ""
     tls: Tls | None = None
     verify_card: Callable[[bytes], None] | None = None  # given a fetched card's body; raises ValueError to refuse it
     observe: Callable[[str, float], None] | None = None  # an operation's name, and seconds until the agent answered
+
+    def first_hop(self, url: URL) -> URL:
+        """Where a connection is opened to reach `url`."""
+        return URL(self.proxy) if self.proxy else url

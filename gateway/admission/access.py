@@ -32,6 +32,7 @@ class TenantPolicy(Struct, frozen=True, kw_only=True):
     guest: Caller | None = None  # who anonymous callers are, if the agent is public
     scopes: frozenset[str] = frozenset()
     private_card: bool = False
+    needs_token: bool = False  # the caller's token is exchanged for the agent's, so a key will not do
     forward_credential: bool = False
     forward_headers: tuple[str, ...] = ()  # in lower case
     card_owner: CardOwner | None = None
@@ -134,6 +135,8 @@ class Policy:
         name = tenant_policy.tenant.name
         if not (caller.agents is None or name in caller.agents or tenant_policy.guest):
             raise _not_granted(name)
+        if tenant_policy.needs_token and not caller.has_token:
+            raise A2AError(Reason.PERMISSION_DENIED, f"The agent {name!r} can be called only with an issuer's token")
         if tenant_policy.scopes and (missing := tenant_policy.scopes.difference(caller.scopes)):
             raise A2AError(
                 Reason.PERMISSION_DENIED,
@@ -144,7 +147,12 @@ class Policy:
 
     def usable(self, caller: Caller) -> list[str]:
         names = self.tenants.keys() if caller.agents is None else self.tenants.keys() & (caller.agents | self._public)
-        return sorted(name for name in names if self.tenants[name].scopes.issubset(caller.scopes))
+        return sorted(
+            name
+            for name in names
+            if (terms := self.tenants[name]).scopes.issubset(caller.scopes)
+            and (caller.has_token or not terms.needs_token)
+        )
 
     def _only_agent(self, caller: Caller | None) -> str:
         names = (caller.agents if caller else self._public) or ()

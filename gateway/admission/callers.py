@@ -25,6 +25,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     account: str = ""  # for an end user, the caller that it is behind, and whose limits it uses
     operator: bool = False
     anonymous: bool = False
+    has_token: bool = False  # it showed an issuer's token, and not a key or a certificate
     priority: Priority = "normal"
     max_wait: float | None = None  # seconds after which a blocking send returns the task as it stands
     valid_until: float = inf  # Unix time at which the credential expires, or is due to be checked again

@@ -33,6 +33,7 @@ def problems(config: Config, faulty: Sequence[KeyPath], *, serving: bool) -> Pro
         found += _addresses(config, faulty)
         found += _header_names(config)
         found += _origins(config)
+        found += _routes(config)
         if _sound(("callers",), faulty) and _sound(("issuers",), faulty):
             loopback = all(address.loopback for address in _listeners(config).values())
             found += _advertised_without_callers(config) if loopback else ()
@@ -101,6 +102,17 @@ def _origins(config: Config) -> Problems:
                 yield place, "cannot be * without callers or issuers, since any web page could then read every task"
         elif not _ORIGIN.fullmatch(origin) or _DEFAULT_PORT.fullmatch(origin):
             yield place, "must be * or an origin as a browser sends it, such as https://app.example.com with no path"
+
+
+def _routes(config: Config) -> Problems:
+    for name, agent in config.agents.items():
+        urls = getattr(agent.connection, "urls", ())
+        grpc = getattr(agent.connection, "binding", "").upper() == "GRPC" or any(url.startswith("grpc") for url in urls)
+        for key in ("aws", "proxy"):
+            if grpc and getattr(agent.security, key, None):
+                yield ("agents", name, key), "works over JSON-RPC and HTTP+JSON, and not over gRPC"
+        if agent.security.proxy and getattr(agent.connection, "discover", None):
+            yield ("agents", name, "proxy"), "cannot go with discover, since the proxy chooses the address"
 
 
 def _header_names(config: Config) -> Problems:

@@ -94,7 +94,8 @@ class Security:
                 guest=guest(caller_limits(settings), name) if agent.public else None,
                 scopes=frozenset(agent.scopes),
                 private_card=agent.private_card,
-                forward_credential=agent.forward_credential,
+                needs_token=agent.exchanges_tokens,
+                forward_credential=agent.forward_credential or agent.exchanges_tokens,
                 forward_headers=tuple(header.lower() for header in agent.forward_headers),
                 card_owner=backend if isinstance(backend, CardOwner) else None,
             )
@@ -125,8 +126,11 @@ def agent_hooks(
     """With the defaults, the hooks for a probe that has no database, and so no key to sign with."""
     own = agent.tls
     keys = [key for path in agent.card_keys for key in jose.read_keys(path)]
+    credentials = AgentCredentials(name, agent, tokens, vault)
     return Hooks(
-        credentials=AgentCredentials(name, agent, tokens, vault),
+        credentials=credentials,
+        sign=credentials.aws.sign if credentials.aws else None,
+        proxy=agent.proxy,
         tls=Tls(tls.pem(own.ca), tls.pem(own.certificate), tls.pem(own.key), tls.client_context(own)) if own else None,
         verify_card=(lambda body: card_signatures.verify(body, salvage_card(body), keys)) if keys else None,
     )

@@ -5,6 +5,7 @@ import re
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 from gateway.admission.access import LOOPBACK
@@ -16,6 +17,8 @@ Problems = Iterator[tuple[Place, str]]
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _CERTIFICATE_NAME = re.compile(r"(DNS:|URI:|email:|[A-Z0-9.]+=).+")
+_PROXY = re.compile(r"https?://([^/?#@\[\]\s]+@)?([\w.-]+|\[[0-9A-Fa-f:]+\])(:(?P<port>[0-9]{1,5}))?/?")
+_SDKS = {"aws": ("botocore",), "google": ("google-auth", "requests"), "azure": ("azure-identity",)}
 NEEDS_CALLERS = (
     "is not loopback, so callers or issuers must be configured, even if every agent is public. Make a key with"
     ' `a2a-gateway keygen`, and add `callers: {me: {api_key: "sha256:...", agents: "*"}}`'
@@ -36,6 +39,8 @@ def problems(settings: SecuritySettings, agents: Mapping[str, AgentSecurity], lo
     yield from _own_files(settings)
     for name, agent in agents.items():
         yield from _agent(("agents", name), agent)
+        if agent.exchanges_tokens and (agent.public or not settings.issuers):
+            yield ("agents", name, "oauth", "grant"), "needs callers' tokens: configure issuers, and leave out public"
 
 
 def _unknown_agents(place: Place, named: Agents, agents: Mapping[str, object]) -> Problems:
@@ -85,6 +90,7 @@ def _issuers(issuers: Mapping[str, IssuerSettings]) -> Problems:
             if url.startswith("http://") and not (issuer.allow_http or LOOPBACK.fullmatch(url.split("/")[2])):
                 yield place, f"uses {url}, where tokens could be read or forged; use https, or set allow_http"
         yield from _loads_ca((*place, "ca"), issuer.ca)
+        yield from _proxy((*place, "proxy"), issuer.proxy)
         yield from _loads((*place, "token_file"), lambda: None, issuer.token_file)
 
 
@@ -112,8 +118,16 @@ def _agent(place: Place, agent: AgentSecurity) -> Problems:
         yield (*place, "public"), "cannot go with scopes or private_card, since anyone may call a public agent"
     if agent.oauth:
         yield from _loads_ca((*place, "oauth", "ca"), agent.oauth.ca)
-        if agent.forward_credential:
-            yield (*place, "forward_credential"), "cannot go with oauth, since both set the Authorization header"
+        yield from _proxy((*place, "oauth", "proxy"), agent.oauth.proxy)
+    yield from _proxy((*place, "proxy"), agent.proxy)
+    sources = [key for key in ("oauth", *_SDKS, "forward_credential") if getattr(agent, key)]
+    for key in sources[1:]:
+        yield (*place, key), f"cannot go with {sources[0]}, since both set the Authorization header"
+    for key in sources:
+        if not all(map(_installed, _SDKS.get(key, ()))):
+            yield (*place, key), "needs the extra `cloud`: install the gateway with it, as in `pip install '.[cloud]'`"
+    if agent.google and bool(agent.google.audience) == bool(agent.google.scopes):
+        yield (*place, "google"), "needs either audience, for an ID token, or scopes, for an access token"
     if own := agent.tls:
         from service.security import tls
 
@@ -125,6 +139,15 @@ def _agent(place: Place, agent: AgentSecurity) -> Problems:
         from service.security.keys import jose
 
         yield from _loads((*place, "card_keys"), partial(jose.read_keys, path), path)
+
+
+def _proxy(place: Place, url: str) -> Problems:
+    if url and not ((found := _PROXY.fullmatch(url)) and int(found["port"] or 80) < 65536):
+        yield place, "must be http://host:port or https://host:port, with an optional user:password@ before the host"
+
+
+def _installed(package: str) -> bool:
+    return any(metadata.distributions(name=package))
 
 
 def _loads_ca(place: Place, path: str) -> Problems:

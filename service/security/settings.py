@@ -9,7 +9,6 @@ from gateway.protocol.commands import Priority
 
 Text = Annotated[str, Meta(min_length=1)]
 Url = Annotated[str, Meta(pattern=r"^https?://[!-~]+\Z")]
-Proxy = Annotated[str, Meta(pattern=r"^(https?://[!-~]+)?\Z")]  # empty, as from an unset variable, is none
 Scope = Annotated[str, Meta(pattern=r"^[!#-\[\]-~]+\Z")]  # RFC 6749, section 3.3
 Seconds = Annotated[float, Meta(gt=0)]
 Agents = Literal["*"] | tuple[str, ...]
@@ -76,7 +75,7 @@ class IssuerSettings(Section, frozen=True, kw_only=True):
     flows: FlowSettings | None = None
     ca: str = ""
     token_file: str = ""
-    proxy: Proxy = ""
+    proxy: str = ""
     allow_http: bool = False
     limits: Limits = Limits()
 
@@ -120,8 +119,31 @@ class OAuthClientSettings(Section, frozen=True, kw_only=True):
     client_secret: Text
     scopes: tuple[Scope, ...] = ()
     audience: str = ""
+    grant: Literal["client_credentials", "token_exchange"] = "client_credentials"
     client_auth: Literal["basic", "post"] = "basic"
     ca: str = ""
+    proxy: str = ""
+
+
+class AwsSettings(Section, frozen=True, kw_only=True):
+    """Sign each request with AWS Signature Version 4."""
+
+    region: Text
+    service: Text = "bedrock-agentcore"
+    role_arn: str = ""
+
+
+class GoogleSettings(Section, frozen=True, kw_only=True):
+    """A Google ID token for `audience`, or an access token with `scopes`."""
+
+    audience: str = ""
+    scopes: tuple[Scope, ...] = ()
+
+
+class AzureSettings(Section, frozen=True, kw_only=True):
+    """A Microsoft Entra access token."""
+
+    scope: Scope
 
 
 class SigningSettings(Section, frozen=True, kw_only=True):
@@ -150,8 +172,21 @@ class AgentSecurity(Section, frozen=True, kw_only=True):
     forward_credential: bool = False
     forward_headers: tuple[Text, ...] = ()
     oauth: OAuthClientSettings | None = None
+    aws: AwsSettings | None = None
+    google: GoogleSettings | None = None
+    azure: AzureSettings | None = None
+    proxy: str = ""
     tls: AgentTls | None = None
     card_keys: tuple[Text, ...] = ()
+
+    @property
+    def exchanges_tokens(self) -> bool:
+        return self.oauth is not None and self.oauth.grant == "token_exchange"
+
+    @property
+    def outbound(self) -> object:
+        """All that goes into calls to the agent. Its client is made anew when this changes."""
+        return self.forward_credential, self.oauth, self.aws, self.google, self.azure, self.proxy, self.tls
 
 
 class SecuritySettings(Section, frozen=True, kw_only=True):

@@ -90,7 +90,7 @@ class _Request(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         form = dict(parse_qsl(self.rfile.read(int(self.headers["content-length"] or 0)).decode()))
         answer = self.server.answer(self.path, form, self.headers)
-        self.send_response(503 if answer is None else 200)
+        self.send_response(503 if answer is None else 400 if "error" in answer else 200)
         self.end_headers()
         self.wfile.write(json.dumps(answer or form).encode())  # a failure repeats the request, as some providers do
 

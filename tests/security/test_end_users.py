@@ -2,6 +2,7 @@
 
 import uuid
 
+import jwt
 import pytest
 from msgspec.structs import replace
 
@@ -9,8 +10,10 @@ from gateway.admission.callers import account_of
 from gateway.protocol import model
 from gateway.protocol.operations import Operation
 from tests.agents.forms import GRPC, JSONRPC, REST
+from tests.bridges.test_mcp import naming, post, session
 from tests.harness import eventually
 from tests.security.test_access import NOT_FOUND, OPERATIONS, config
+from tests.security.test_outbound import sent
 from tests.security.wire import bearer, saying
 
 
@@ -51,6 +54,17 @@ async def test_users_share_no_context_and_no_key_and_each_is_audited(wire, gatew
         assert [each.id for each in listed.value.tasks] == [task]
     wanted = {(f"portal#{name}", task) for name, task in tasks.items()}
     await eventually(lambda: wanted <= {(line.get("caller"), line.get("task")) for line in gateway.records("audit")})
+
+
+async def test_over_mcp_too_and_the_agent_is_told_who_the_user_is(gateway, backend):
+    async with session(gateway, "portal-key", **{"x-end-user": "ada"}) as ada:
+        task = naming(await ada.call_tool("shop", {"message": "ask"}))
+        assert (await ada.call_tool("GetTask", task)).structured_content["state"] == "input-required"
+    assert jwt.decode(sent(backend)["a2a-gateway-token"], options={"verify_signature": False})["sub"] == "portal#ada"
+    async with session(gateway, "portal-key", **{"x-end-user": "bo"}) as bo:
+        for tool in ("GetTask", "CancelTask"):
+            assert (await bo.call_tool(tool, task)).structured_content["error"] == NOT_FOUND
+    assert (await post(gateway, "portal-key")).status_code == 401
 
 
 async def test_a_rate_counts_all_of_a_callers_users(wire):

@@ -12,8 +12,8 @@ from a2a.utils.signing import create_agent_card_signer
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from gateway.protocol.errors import UnreachableError
+from service.security.agents.oauth import client_token
 from service.security.assembly import agent_hooks
-from service.security.outbound import OAuthClient
 from service.security.settings import AgentSecurity, OAuthClientSettings
 from tests.security.backend import Backend
 from tests.security.conftest import ALICE, BOB
@@ -130,21 +130,21 @@ async def test_an_oauth_token_is_reused_until_the_agent_rejects_it(outer, inner,
 @pytest.mark.parametrize("client_auth", ["basic", "post"])
 async def test_an_oauth_token_is_fetched_once_and_renewed_before_it_expires(client_auth, monkeypatch):
     now = 1000.0
-    monkeypatch.setattr("service.security.outbound.monotonic", lambda: now)
+    monkeypatch.setattr("service.security.agents.renewed.monotonic", lambda: now)
     with LocalIssuer() as issuer:
         settings = {"token_url": f"{issuer.url}/token", "scopes": ["a", "b"], "client_auth": client_auth}
-        client = OAuthClient(msgspec.convert(CLIENT | settings, OAuthClientSettings))
-        assert await asyncio.gather(*(client.token() for _ in range(5))) == issuer.issued * 5
+        client = client_token(msgspec.convert(CLIENT | settings, OAuthClientSettings))
+        assert await asyncio.gather(*(client.get() for _ in range(5))) == issuer.issued * 5
         assert (issuer.last_form["grant_type"], issuer.last_form["scope"]) == ("client_credentials", "a b")
         now += 3000
-        assert await client.token() == issuer.issued[1]
+        assert await client.get() == issuer.issued[1]
 
         issuer.down = True
         now += 3000
-        assert await client.token() == issuer.issued[1]
+        assert await client.get() == issuer.issued[1]
         now += 600
         with pytest.raises(UnreachableError, match="answered 503"):
-            await client.token()
+            await client.get()
 
 
 async def test_an_agent_whose_card_is_not_signed_is_not_used(outer, backend):

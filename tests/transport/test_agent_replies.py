@@ -240,7 +240,7 @@ class Tokens:
     async def headers(self, call_context):
         return {"Authorization": f"Bearer token-{self.issued}"}
 
-    def rejected(self):
+    def rejected(self, call):
         self.issued += 1
         return True
 

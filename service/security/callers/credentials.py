@@ -70,10 +70,10 @@ class Credentials:
         if header != "authorization" or not self._unlisted:
             raise bad_credential("The API key is not valid")
         grant = await self._tokens.grant(secret, digest)
-        if caller := self._by_subject.get((grant.issuer, grant.subject)):
-            return replace(caller, scopes=grant.scopes, valid_until=grant.valid_until)
-        caller = self._unlisted[grant.issuer]
-        return replace(caller, id=caller.id + grant.subject, scopes=grant.scopes, valid_until=grant.valid_until)
+        listed = self._by_subject.get((grant.issuer, grant.subject))
+        caller = listed or self._unlisted[grant.issuer]
+        name = caller.id if listed else caller.id + grant.subject
+        return replace(caller, id=name, scopes=grant.scopes, has_token=True, valid_until=grant.valid_until)
 
     def _certified(self, der: bytes) -> Caller:
         if caller := self._by_certificate.get(der):

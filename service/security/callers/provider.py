@@ -17,6 +17,10 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 class ProviderError(Exception):
     """The text is for operators. It holds nothing that the provider sent, which might repeat a secret."""
 
+    def __init__(self, text: str, status: int = 0) -> None:
+        super().__init__(text)
+        self.status = status
+
 
 def basic_auth(client_id: str, secret: str) -> str:
     """RFC 6749, section 2.3.1, form-encodes both parts first."""
@@ -48,7 +52,7 @@ class Provider:
         try:
             async with request as response:
                 if response.status != 200:
-                    raise ProviderError(f"{url} answered {response.status}")
+                    raise ProviderError(f"{url} answered {response.status}", response.status)
                 body = bytearray()
                 async for chunk in response.content.iter_any():
                     body += chunk

@@ -1,0 +1,1 @@
+"""Getting the credentials that agents ask for: from an OAuth provider, or from a cloud."""
