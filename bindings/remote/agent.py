@@ -45,6 +45,7 @@ _CONFLICT_PAUSES = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)  # after these, the agent coun
 # An agent may lack these in any dialect.
 _OPTIONAL = (Operation.LIST_TASKS, Operation.SUBSCRIBE_TO_TASK, Operation.GET_EXTENDED_AGENT_CARD)
 _OWN_FAULTS = (Reason.INTERNAL, Reason.INVALID_AGENT_RESPONSE)  # of an agent, and not of the message that it was sent
+_ONLY_03_FILES = "support 'text', 'data', and 'file' parts only"  # LangGraph's card says 1.0, yet it knows no `raw`
 _NO_STREAMING = "Streaming is not supported by the agent"  # the official SDKs' words, under several codes
 _DEFAULT_LIMITS, _NO_HOOKS = WireLimits(), Hooks()
 
@@ -310,5 +311,8 @@ class A2AAgent:
                 channel = await endpoint.reach(doubt=endpoint.channel is refused)
                 if channel is not refused:
                     continue
+            if _ONLY_03_FILES in refusal.message and (older := endpoint.in_older_version(channel)):
+                channel = older
+                continue
             endpoint.failed(refusal)
             raise refusal

@@ -152,6 +152,14 @@ class Endpoint:
             answer.rest.close()
         return None
 
+    def in_older_version(self, channel: Channel) -> Channel | None:
+        """The same interface in the version before, for one call. None if that is pinned, or is the oldest."""
+        now = channel.way
+        older = (
+            way for way in self._ways if (way.binding, way.url) == (now.binding, now.url) and way.version < now.version
+        )
+        return next((Channel(way, self.dialer.transport(way)) for way in older), None)
+
     def answered(self) -> None:
         if self.channel:
             if not self.up:

@@ -22,6 +22,7 @@ from gateway.protocol.events import encode
 from gateway.protocol.operations import Operation
 from service.cli.main import run
 from tests.agents.forms import FORMS
+from tests.agents.raw import RawAgent
 from tests.harness import cli
 from tests.security.pki import Authority
 from tests.security.wire import Wire, bearer, saying
@@ -335,3 +336,22 @@ async def test_a_03_client_that_reads_only_events_gets_a_refusal_as_one(wire, st
     ) as reply:
         assert (reply.status, reply.content_type) == (200, "text/event-stream")
         assert json.loads((await reply.text()).removeprefix("data: "))["error"]["message"] == "ledger is locked"
+
+
+async def test_a_file_reaches_langgraph_in_the_version_that_it_takes_files_in():
+    def langgraph(call):
+        if "raw" in call.params["message"]["parts"][0]:
+            call.error(-32005, "Unsupported part type. A2A agents support 'text', 'data', and 'file' parts only.")
+        else:
+            call.reply({"kind": "task", "id": "t", "contextId": "c", "status": {"state": "completed"}})
+
+    with RawAgent(streaming=False) as peer:
+        peer.answers["send"] = langgraph
+        agent = A2AAgent("research", A2AAgentSettings(url=peer.url))
+        message = model.Message(message_id="m", role=model.Role.USER, parts=[model.Part(raw=b"hi")])
+        [[reply]] = [
+            batch async for batch in agent.send(call_context(), model.SendMessageRequest(message=message), stream=False)
+        ]
+        await agent.close()
+        assert reply.task.status.state is model.TaskState.COMPLETED
+        assert peer.calls[-1].params["message"]["parts"][0]["file"]["bytes"] == "aGk="

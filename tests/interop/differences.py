@@ -24,7 +24,6 @@ KNOWN: dict[str, list[str]] = {
     "LangGraph's stream says less of an error than its plain reply, and a waiting client gets the stream's words": [
         r"\w+ langgraph \w+ error",
     ],
-    "LangGraph takes a file only in 0.3's shape, and is called in 1.0": [r"(py03|js03) langgraph jsonrpc file"],
     "CrewAI's client prints what the agent said last before its artifacts: a question, or the answer again": [
         r"crewai (py1|js1|js03|go|fasta2a|agentengine|mastra|langgraph) jsonrpc question",
         rf"crewai adk jsonrpc (blocking|stream|second-turn|{_QUESTIONS})",
