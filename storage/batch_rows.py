@@ -13,6 +13,7 @@ from storage.states import NUMBERS
 Rows = dict[str, list[tuple[Any, ...]]]
 
 _NO_SNAPSHOT = (None, None, None, None, None)
+_NO_PLACE = (None, None, None)
 
 
 def rows_of(writes: Sequence[Write]) -> Rows:
@@ -80,5 +81,8 @@ def _add_run(rows: Rows, write: Write) -> None:
             progress.canceling,
             progress.owed,
             progress.busy_since,
+            progress.slot,
+            progress.down_since,
+            *(progress.place or _NO_PLACE),
         )
         rows["begins" if action is RunAction.BEGIN else "progress"].append(row)

@@ -49,7 +49,7 @@ from storage import schema
 from storage.batch_rows import Rows
 from storage.lookups import delete_each
 from storage.pool import Query
-from storage.schema import TIME, commands, idempotency_keys, outbox, processes, runs, task_counts
+from storage.schema import NO_PLACE, TIME, commands, idempotency_keys, outbox, processes, runs, task_counts
 
 KEY_LIFETIME = timedelta(hours=24)
 ANSWER_LIFETIME = timedelta(minutes=2)
@@ -74,6 +74,11 @@ _RUN: _Columns = {
     "canceling": _FLAG,
     "owed": _SMALL,
     "busy_since": Double(),
+    "slot": _FLAG,
+    "down_since": Double(),
+    "rank": _SMALL,
+    "account": _TEXT,
+    "queued_at": Double(),
 }
 _COLUMNS: dict[str, _Columns] = {
     "keys": {**_OWNER, "key": _TEXT, "digest": _BYTES, "task_id": _TEXT, "turn_id": _TEXT},
@@ -206,22 +211,22 @@ class _Builder:
     def _add_claims(self, new: Any) -> None:
         claimed = _insert(runs, new, epoch=_EPOCH, stage=literal(Stage.OVER.value)).on_conflict_do_update(
             constraint=runs.primary_key,
-            set_={"epoch": _EPOCH},
+            set_={"epoch": _EPOCH, **NO_PLACE},
             where=or_(runs.c.epoch.is_(None), runs.c.epoch == _EPOCH),
         )
         self._granting.append(self._add(claimed.returning(runs.c.task_id)))
 
     def _add_progress(self, new: Any) -> None:
         row = _insert(runs, new, self._key_is_ours(new))
-        progress = ("stage", "opened", "canceling", "owed", "busy_since")
+        progress = ("stage", "opened", "canceling", "owed", "busy_since", "down_since", *NO_PLACE)
         changes = {name: row.excluded[name] for name in ("epoch", "fingerprint", *progress)}
-        kept = {name: func.coalesce(row.excluded[name], runs.c[name]) for name in ("turn_id", "turn")}
+        kept = {name: func.coalesce(row.excluded[name], runs.c[name]) for name in ("turn_id", "turn", "slot")}
         ours = runs.c.epoch == _EPOCH
         changed = row.on_conflict_do_update(constraint=runs.primary_key, set_={**changes, **kept}, where=ours)
         self._granting.append(self._add(changed.returning(runs.c.task_id)))
 
     def _add_ends(self, new: Any) -> None:
-        self._add(_delete(runs, new, runs.c.epoch == _EPOCH))
+        self._add(_delete(runs, new, runs.c.epoch.is_not_distinct_from(_EPOCH)))  # with `=`, an index would tempt it
 
     def _add_events(self, new: Any) -> None:
         self._add(_insert(schema.events, new))

@@ -59,7 +59,10 @@ _CONTEXT_COLUMNS = contexts.c.agent_context_id, contexts.c.replica, contexts.c.m
 _THE_CONTEXT = and_(contexts.c.tenant == _TENANT, contexts.c.caller == _CALLER, contexts.c.id == _ID)
 _CONTEXT = Query(select(*_CONTEXT_COLUMNS, contexts.c.first_task_id).where(_THE_CONTEXT))
 _leader = select(contexts.c.first_task_id).where(_THE_CONTEXT).correlate(None).scalar_subquery()
-_leader_runs = exists().where(runs.c.tenant == _TENANT, runs.c.task_id == _leader)
+_LEADERS_RUN = runs.c.tenant == _TENANT, runs.c.task_id == _leader
+# A leader in the queue loses the lead, or it might wait for the very slots that wait for it. The lock keeps it there.
+_leaders_rank = select(runs.c.rank).where(*_LEADERS_RUN).with_for_update(read=True, skip_locked=True, of=runs)
+_leader_runs = exists().where(*_LEADERS_RUN) & _leaders_rank.scalar_subquery().is_(None)
 # The lead passes only from the very task that this statement saw to be gone: a newer leader's run may be invisible.
 _LEAD = Query(
     insert(contexts)
@@ -73,10 +76,11 @@ _LEAD = Query(
     .returning(*_CONTEXT_COLUMNS)
 )
 
-_PROGRESS = Query(select(*runs.c["turn", "stage", "opened", "canceling", "owed", "busy_since"]).where(_THE_RUN))
+_progress = runs.c["turn", "stage", "opened", "canceling", "owed", "busy_since"]
+_PROGRESS = Query(select(*_progress, runs.c.slot.is_(true()), runs.c.down_since).where(_THE_RUN))
 _ORPHANS = Query(
     select(runs.c.tenant, runs.c.task_id, runs.c.caller, runs.c.context_id)
-    .where(runs.c.epoch.is_(None), runs.c.tenant == any_(_TENANTS))
+    .where(runs.c.epoch.is_(None), runs.c.rank.is_(None), runs.c.tenant == any_(_TENANTS))
     .limit(5000)
 )
 _due = func.unnest(_TENANTS, bindparam("times", type_=ARRAY(TIME))).table_valued("tenant", "time").render_derived("due")
@@ -90,8 +94,10 @@ _overdue = (
 )
 _OVERDUE = Query(select(_overdue).select_from(_due.join(_overdue, true())))
 _asked = func.unnest(_TENANTS, bindparam("ids", type_=ARRAY(Text))).table_valued("tenant", "id").render_derived("asked")
-_stage = lookup(runs.c.stage, runs, runs.c.tenant == _asked.c.tenant, runs.c.task_id == _asked.c.id)
-_UNANSWERED = Query(select(_asked).where(_stage < Stage.DELIVERED.value))
+_on_its_way = (runs.c.stage < Stage.DELIVERED.value) & runs.c.rank.is_(None)
+_UNANSWERED = Query(
+    select(_asked).where(lookup(_on_its_way, runs, runs.c.tenant == _asked.c.tenant, runs.c.task_id == _asked.c.id))
+)
 _IN_FLIGHT = Query(select(runs.c.task_id).where(runs.c.tenant == _TENANT, runs.c.fingerprint == bindparam("digest")))
 
 _KEY_RECORD = Query(select(*idempotency_keys.c["digest", "task_id", "turn_id"]).where(_THE_KEY))
@@ -116,7 +122,7 @@ _COMMAND_STATUS = Query(
     select(
         select(commands.c.answer).where(_THE_COMMAND).scalar_subquery(),
         exists().where(tasks.c.tenant == _TENANT, tasks.c.id == _TASK),
-        exists().where(_THE_RUN),
+        exists().where(_THE_RUN, runs.c.rank.is_(None)),
         _recorded,
         exists().where(_THE_COMMAND, _WAITING),
         exists().where(_THE_COMMAND, processes.c.epoch == commands.c.taken_by),

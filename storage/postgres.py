@@ -17,6 +17,7 @@ from storage.hints import Hints
 from storage.leases import Lease
 from storage.migrate import migrate
 from storage.pool import Pool, Query
+from storage.queues import Queues
 from storage.reads import TaskReads
 from storage.writer import Writer
 
@@ -29,7 +30,7 @@ OnCommit = Callable[[int, float], None]
 """Told how many writes each batch held, and how many seconds it took."""
 
 
-class PostgresStore(TaskReads, Coordination):
+class PostgresStore(TaskReads, Coordination, Queues):
     def __init__(self, dsn: str, direct_dsn: str, lease: float, on_commit: OnCommit | None) -> None:
         self.pool = Pool(dsn)
         self.on_outbox: Callable[[], None] | None = None  # a commit has left work for webhooks
@@ -92,7 +93,7 @@ class PostgresStore(TaskReads, Coordination):
     def _on_commit(self, writes: list[Write], pushed: bool, seconds: float) -> None:
         if not self._lease.alone:
             self._hints.hint(write.key for write in writes if write.events or write.answers)
-            if any(write.action is RunAction.RELEASE for write in writes):
+            if any(write.action is RunAction.RELEASE and not write.parks for write in writes):
                 self._hints.hint(None)
         if pushed and self.on_outbox:
             self.on_outbox()
@@ -107,6 +108,10 @@ class PostgresStore(TaskReads, Coordination):
     def _on_orphans(self) -> None:
         if self._listener:
             self._listener.on_hint(None)
+
+    def _alert_all(self) -> None:
+        self._hints.hint(None)
+        self._on_orphans()
 
     def _on_lease_lost(self) -> None:
         if self._listener:

@@ -22,6 +22,7 @@ from sqlalchemy import (
     Table,
     Text,
     and_,
+    any_,
     bindparam,
     delete,
     func,
@@ -30,17 +31,19 @@ from sqlalchemy import (
     text,
     tuple_,
     union_all,
+    update,
 )
 from sqlalchemy.dialects.postgresql import insert
 
 from gateway.protocol.commands import Stage
 from gateway.protocol.errors import A2AError
 from storage.batch_statement import KEY_LIFETIME
-from storage.lookups import delete_each, lacks
+from storage.lookups import delete_each, lacks, lookup
 from storage.pool import Pool, Query
 from storage.push import FINISHED
 from storage.reads import LAST_SEQ
 from storage.schema import (
+    NO_PLACE,
     TIME,
     archives,
     commands,
@@ -49,6 +52,7 @@ from storage.schema import (
     idempotency_keys,
     outbox,
     push_configs,
+    queues,
     runs,
     task_counts,
     tasks,
@@ -95,7 +99,7 @@ def _delete_tasks(*conditions: ColumnElement[bool]) -> Query:
             ["tenant", "task_id", "caller", "context_id", "stage"], unfinished.where(batch.c.state.not_in(FINISHED))
         )
         .on_conflict_do_update(
-            runs.primary_key, set_={"turn": None, "stage": Stage.OVER.value}, where=runs.c.epoch.is_(None)
+            runs.primary_key, set_={"turn": None, "stage": Stage.OVER.value, **NO_PLACE}, where=runs.c.epoch.is_(None)
         )
         .returning(runs.c.task_id)
         .cte("held")
@@ -164,7 +168,11 @@ _OWNED = runs.c.epoch.is_not(None)
 _CONTEXT = tuple_(*contexts.primary_key)
 _UNUSED = (
     lacks(tasks, tuple_(*tasks.c["tenant", "caller", "context_id"]) == _CONTEXT, tasks.c.context_id != text("''")),
-    _CONTEXT.not_in(select(*runs.c["tenant", "caller", "context_id"])),
+    # A run in a queue has a task, and there may be millions of them.
+    *(
+        _CONTEXT.not_in(select(*runs.c["tenant", "caller", "context_id"]).where(kind))
+        for kind in (_OWNED, ~_OWNED & runs.c.rank.is_(None))
+    ),
 )
 _OWNERS = Query(_page(task_counts.c.tenant, task_counts.c.caller).distinct())
 _DROP_COUNT = _drop_count()
@@ -178,7 +186,7 @@ _EXPIRE_TASKS = _delete_tasks(
 _EXPIRE_CONTEXTS = _pass(contexts, contexts.c.updated_at < _CUTOFF, *_UNUSED)
 _EXPIRE_KEYS = _expire_keys()
 
-_PURGE_TASKS = _delete_tasks(lacks(runs, _of_task(runs), _OWNED))
+_PURGE_TASKS = _delete_tasks(lookup(runs.c.epoch, runs, _of_task(runs)).is_(None))
 _PURGE_REST = [
     _pass(runs, _in_scope(runs), ~_OWNED),
     _pass(contexts, _in_scope(contexts), *_UNUSED),
@@ -187,6 +195,12 @@ _PURGE_REST = [
         for table in (idempotency_keys, commands)
     ),
 ]
+# A queue remembers whom it served last. That an agent is paused is its operator's setting, and stays.
+_its_queue = queues.c.tenant == func.coalesce(_TENANT, queues.c.tenant)
+_PURGE_QUEUES = (
+    Query(update(queues).where(_its_queue, any_(queues.c.last_served) == _CALLER).values(last_served=None)),
+    Query(delete(queues).where(_its_queue, _CALLER.is_(None), ~queues.c.paused, lacks(runs, runs.c.tenant == _TENANT))),
+)
 _RUNNING = Query(select(func.count()).select_from(runs).where(_in_scope(runs)))
 
 
@@ -242,6 +256,8 @@ async def purge(pool: Pool, *, tenant: str | None = None, caller: str | None = N
     if tenant is None and caller is None:
         raise ValueError("Name a tenant, a caller or both")
     deleted = await _delete(pool, _PURGE_TASKS, _PURGE_REST, tenant, caller)
+    for query in _PURGE_QUEUES:
+        await pool.execute(query, in_tenant=tenant, of_caller=caller)
     return Erased(deleted, (await pool.fetch(_RUNNING, in_tenant=tenant, of_caller=caller))[0][0])
 
 

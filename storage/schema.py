@@ -18,8 +18,10 @@ from sqlalchemy import (
     Table,
     Text,
     func,
+    null,
     text,
 )
+from sqlalchemy.dialects.postgresql import ARRAY
 
 metadata = MetaData()
 
@@ -27,6 +29,8 @@ metadata = MetaData()
 ID = Text(collation="C")
 TIME = DateTime(timezone=True)
 WAITING = "state IN (6, 8)"  # for input or for authorization
+BY_WAIT = "queued_at > 0"  # true of every run in a queue. A query says so to be given the index of that name
+NO_PLACE = {"rank": null(), "account": null(), "queued_at": null()}
 
 
 def _key(*names: str) -> list[Column[Any]]:
@@ -58,8 +62,30 @@ runs = Table(
     Column("canceling", Boolean, nullable=False, server_default="false"),
     Column("owed", SmallInteger, nullable=False, server_default="0"),  # turns that the agent has yet to end
     Column("busy_since", Double, nullable=False, server_default="0"),  # Unix time; 0 without a run timeout
+    Column("slot", Boolean),  # it counts against the agent's `concurrency`
+    Column("down_since", Double, nullable=False, server_default="0"),  # when its turn first found its endpoint down
+    # Its place in the agent's queue. All three are NULL unless it waits there, and then it has no owner.
+    Column("rank", SmallInteger),
+    Column("account", ID),
+    Column("queued_at", Double),
     Index("runs_in_flight", "tenant", "fingerprint", unique=True, postgresql_where=text("fingerprint IS NOT NULL")),
-    Index("runs_orphaned", "tenant", postgresql_where=text("epoch IS NULL")),
+    Index("runs_orphaned", "tenant", postgresql_where=text("epoch IS NULL AND rank IS NULL")),
+    Index("runs_owned", "epoch", postgresql_where=text("epoch IS NOT NULL")),
+    Index("runs_with_slot", "tenant", postgresql_where=text("slot")),
+    Index("runs_in_line", "tenant", "rank", "account", "queued_at", postgresql_where=text("account IS NOT NULL")),
+    Index("runs_by_wait", "tenant", "queued_at", postgresql_where=text(BY_WAIT)),
+)
+
+# What the replicas share about an agent's queue. An agent has no row until it needs one.
+queues = Table(
+    "queues",
+    metadata,
+    *_key("tenant"),
+    Column("version", BigInteger, nullable=False),  # changes with every write
+    Column("paused", Boolean, nullable=False, server_default="false"),
+    Column("last_served", ARRAY(Text)),  # an account for each rank
+    Column("passed_over", ARRAY(Integer)),
+    Column("hold", LargeBinary),  # while the agent is busy or down, or coming back
 )
 
 # A task is its snapshot plus the events after `snapshot_seq`. A short task never gets a snapshot.

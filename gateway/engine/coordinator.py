@@ -38,7 +38,9 @@ class Coordinator:
         self._wake = asyncio.Event()
         self._loop: asyncio.Task[None] | None = None
 
-    def start(self) -> None:
+    async def start(self) -> None:
+        with suppress(A2AError):
+            await self._runs.dispatchers.sweep()  # an agent may be paused or held from before
         self._store.listen(self)
         self._loop = start_core_loop(self._keep_up())
 
@@ -80,6 +82,7 @@ class Coordinator:
                 await self._store.flush()
         for subscription in self._hub:
             subscription.abort(shutting_down(subscription.key.task_id))
+        runs.dispatchers.close()
         if self._loop:
             self._loop.cancel()
 
@@ -115,7 +118,7 @@ class Coordinator:
                 await self._hub.end_erased(page)
 
     async def _adopt(self) -> None:
-        """Take the runs that have no owner, and the tasks that have waited for input past their deadline."""
+        """Take the runs that have no owner, the tasks that have waited too long for input, and the queues' turns."""
         if self._runs.draining:
             return
         found = await self._store.orphans(list(self._tenants))
@@ -126,10 +129,8 @@ class Coordinator:
             if tenant.input_timeout
         }:
             found += await self._store.overdue(cutoffs)
-        for key, caller, context_id in found:
-            tenant = self._tenants.get(key.tenant)
-            if tenant and key not in self._runs.local and not self._runs.draining:
-                self._runs.adopt(tenant, key, caller, context_id)
+        self._runs.take(found)
+        await self._runs.dispatchers.sweep()
 
     def _serve(self, key: Key, command: Command) -> None:
         """Attend to a command that another process posted, and leave the answer where it will look."""

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 
 from gateway.admission.limits import Tally
+from gateway.capacity.memory import BUDGET, NoRoomError
 from gateway.engine.contexts import ContextWaiters
+from gateway.engine.queue.dispatchers import Dispatchers
 from gateway.engine.run.driver import Run
 from gateway.engine.run.machine.inputs import Adopt, Input
 from gateway.engine.run.pending import PendingCommand
@@ -20,6 +22,7 @@ class RunRegistry:
     def __init__(self, store: Store, tenants: Mapping[str, Tenant], hub: SubscriptionHub) -> None:
         self.store = store
         self.contexts = ContextWaiters(store)
+        self.dispatchers = Dispatchers(self, tenants)
         self.local: dict[Key, Run] = {}
         self.by_tenant = Tally()
         self.by_caller = Tally()
@@ -50,6 +53,21 @@ class RunRegistry:
         run.post(Adopt())
         return run
 
+    def take(self, found: list[tuple[Key, str, str]]) -> None:
+        """Adopt runs that have no owner, each given with its caller and context."""
+        for key, caller, context_id in found:
+            tenant = self._tenants.get(key.tenant)
+            if tenant and key not in self.local and not self.draining:
+                self.adopt(tenant, key, caller, context_id)
+
+    def room(self, tenant: Tenant) -> int:
+        try:
+            BUDGET.check()
+        except NoRoomError:
+            return 0
+        serves = tenant.name in self._tenants and not self.draining
+        return tenant.max_running - self.by_tenant[tenant.name] if serves else 0
+
     def tell_all(self, event: Input) -> None:
         for run in list(self.local.values()):
             run.post(event)
@@ -79,6 +97,7 @@ class RunRegistry:
             self.transitions[write.key.tenant, state] += 1
         if write.key in self.contexts.behind:
             self.contexts.wake([write.key])
+        self.dispatchers.committed(write)
 
     def remove(self, run: Run) -> None:
         del self.local[run.key]

@@ -18,7 +18,7 @@ from gateway.engine.subscriptions import Subscription, SubscriptionHub
 from gateway.ports.agent import Agent, Tenant
 from gateway.ports.calls import Admitted
 from gateway.ports.store import Head, Store
-from gateway.protocol.commands import Cancel, Turn, digest
+from gateway.protocol.commands import TAKEN_UP, Cancel, Turn, digest
 from gateway.protocol.errors import invalid, task_is_over, task_not_found
 from gateway.protocol.events import Event, EventStream, Kind, TaskView
 from gateway.protocol.fold import Fold
@@ -29,6 +29,7 @@ from gateway.protocol.model import (
     GetTaskRequest,
     ListTasksRequest,
     ListTasksResponse,
+    Message,
     SendMessageConfiguration,
     SendMessageRequest,
     SendMessageResponse,
@@ -63,7 +64,7 @@ class Engine:
         return any(agent in run.agents for run in self._runs.local.values())
 
     async def start(self) -> None:
-        self._coordinator.start()
+        await self._coordinator.start()
 
     async def drain(self, grace: float) -> None:
         await self._coordinator.drain(grace)
@@ -80,6 +81,8 @@ class Engine:
                 view = await self._settled(subscription, view.seq, turn)
         finally:
             subscription.close()
+        if outcome.answer.late and (message := await self._late_reply(admitted, subscription.key, outcome.answer.late)):
+            return SendMessageResponse(message=message)
         return SendMessageResponse(task=await self._shown(admitted, view, configuration.history_length))
 
     async def stream(self, admitted: Admitted, request: SendMessageRequest) -> EventStream:
@@ -95,7 +98,7 @@ class Engine:
             subscription.close()
             raise
         # Only the process that reads the agent's stream can tell whether that goes on through auth-required.
-        until = _ENDS_A_SEND_STREAM if outcome.view else SETTLED
+        until = _ENDS_A_SEND_STREAM if outcome.view and not outcome.answer.late else SETTLED
         if task.status.state in until:
             subscription.only(_opening(task, view.seq))
         else:
@@ -182,6 +185,14 @@ class Engine:
             if timer:
                 timer.cancel()
         return view or await self._view(subscription.key)
+
+    async def _late_reply(self, admitted: Admitted, key: Key, late_id: str) -> Message | None:
+        """What the sender of a turn that waited in the queue would have been told with no queue. Raises a refusal."""
+        answer = (await retry_while_unavailable(lambda: self._store.command_status(key, late_id))).answer or TAKEN_UP
+        if answer.refusal:
+            raise answer.refusal.error()
+        admitted.call.activated = answer.activated
+        return answer.message
 
     async def _shown(self, admitted: Admitted, view: TaskView, history_length: int | None = None) -> Task:
         if history_length is None and not view.archived:

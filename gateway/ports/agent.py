@@ -100,6 +100,10 @@ class Tenant(Struct, frozen=True):
     call: CallMode = "auto"
     shared_contexts: bool = False
     max_task_bytes: int = 256 << 20
+    concurrency: int | None = None  # turns at the agent at once, over all processes
+    max_queued: int = 100_000
+    max_queue_wait: float = 86_400
+    max_running: int = 50_000  # in this process; at that many, it takes no more from the queue
     habits: Habits = field(default_factory=Habits)
 
     @property

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
+from gateway.ports.queue import QueueStore
 from gateway.protocol.commands import Answer, Command, PushRecord
 from gateway.protocol.events import Event
 from gateway.protocol.model import TaskState
@@ -27,7 +28,7 @@ class RunAction(Enum):
     CLAIM = auto()  # own the run of an existing task, unless another process does
     RECORD_TURN = auto()  # make `progress.turn` the run's turn, unless it has used its key
     SAVE = auto()  # record how far the turn has got
-    RELEASE = auto()  # save, and leave the run for another process
+    RELEASE = auto()  # save, and leave the run for another process, or in the queue if it has a place
     END = auto()
 
 
@@ -55,6 +56,10 @@ class Write(Struct, eq=False):
     answers: list[tuple[str, Answer, bool]] = []  # by command id; True keeps one as long as an idempotency key
     freed_keys: list[str] = []
     then: list[Callable[[], None]] = []  # for the run to do once it has committed
+
+    @property
+    def parks(self) -> bool:
+        return self.progress is not None and self.progress.place is not None
 
 
 class Head(NamedTuple):
@@ -87,7 +92,7 @@ class CommandStatus(NamedTuple):
 
     answer: Answer | None
     task_exists: bool
-    run_exists: bool
+    run_exists: bool  # and is not in a queue, where nobody would take a command
     recorded: bool  # it is the run's turn
     posted: bool  # it waits for the run's owner
     taken: bool  # a live process has it
@@ -111,7 +116,7 @@ class Listener(Protocol):
         """Other processes took this one for dead. None of its runs will ever commit again."""
 
 
-class Store(Protocol):
+class Store(QueueStore, Protocol):
     """Reads see only what is committed, and raise UNAVAILABLE during an outage. Writes wait it out."""
 
     @property
@@ -170,7 +175,7 @@ class Store(Protocol):
         """The context, if it is named or this task is now the one to name it. Otherwise the task that is."""
 
     async def unanswered(self, keys: Sequence[Key]) -> list[Key]:
-        """Those of the tasks whose run has a turn that its agent has not answered."""
+        """Those of the tasks whose run has a turn on its way that the agent has not answered."""
 
     async def progress(self, key: Key) -> Progress: ...
 

@@ -62,6 +62,11 @@ class Turn(Struct, omit_defaults=True, tag="turn"):
     streaming: bool = False  # the client reads the events as they come
 
     @property
+    def late_id(self) -> str:
+        """Under which the agent's own answer is stored, for a sender that was first told to wait."""
+        return f"{self.id}+"
+
+    @property
     def joinable(self) -> bool:
         """Whether the same content counts as a retry. Strangers who say the same must not share a conversation."""
         return not self.key and not (self.origin.anonymous and self.minted)
@@ -83,6 +88,7 @@ class Answer(Struct, frozen=True, omit_defaults=True):
     refusal: Refusal | None = None
     again: bool = False  # it was not taken up here: route it anew
     activated: tuple[str, ...] = ()
+    late: str = ""  # the turn waits in the queue. A Message or an error from the agent will be stored under this id
 
     @classmethod
     def refusing(cls, error: A2AError) -> "Answer":

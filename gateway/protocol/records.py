@@ -28,6 +28,20 @@ class AgentRef(Struct, omit_defaults=True):
     earlier_artifacts: int = 0  # how many of the task's artifacts are from before the current turn
 
 
+FOLLOW_UPS = 0
+PRIORITIES = {"high": 1, "normal": 2, "low": 3}
+RANKS = 4
+RESTING = -1  # out of line, with no account, until the time that it gives as its arrival
+
+
+class Place(NamedTuple):
+    """Where a turn waits in its agent's queue. The ranks above are stored, and the lowest goes first."""
+
+    rank: int
+    account: str
+    queued_at: float  # Unix time
+
+
 class Progress(Struct):
     turn: Turn | None = None
     stage: Stage = Stage.OVER
@@ -35,6 +49,9 @@ class Progress(Struct):
     canceling: bool = False
     owed: int = 0  # turns that the agent has been given and has not yet ended
     busy_since: float = 0  # Unix time; kept only under a run timeout
+    slot: bool | None = False  # None leaves it as it is, while one may be being granted
+    down_since: float = 0  # Unix time at which the turn first found its endpoint down
+    place: Place | None = None
 
 
 class Context(NamedTuple):

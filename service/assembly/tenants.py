@@ -60,6 +60,10 @@ class Tenants:
                 call=entry.delivery.call,
                 shared_contexts=entry.delivery.shared_contexts,
                 max_task_bytes=_max_task_bytes(config, entry),
+                concurrency=entry.delivery.concurrency,
+                max_queued=entry.delivery.queue.max,
+                max_queue_wait=entry.delivery.queue.max_wait,
+                max_running=agent_limits(config.security, entry.security).running_tasks,
             )
 
     async def close(self) -> None:

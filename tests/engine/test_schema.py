@@ -10,7 +10,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from gateway.protocol.model import TaskState
-from storage import batch_statement, coordination, reads
+from storage import batch_statement, coordination, queues, reads
 from storage.migrate import HEAD, SCRIPTS, VERSION_TABLE, MigrationError, migrate
 from storage.pool import connect
 from storage.schema import metadata
@@ -68,6 +68,11 @@ PLANS = [
     (reads._listing(True, TaskState.FAILED, False, False, True), {"tasks_by_context", "events_pkey"}),
     (coordination._IN_FLIGHT, {"runs_in_flight"}),
     (coordination._ORPHANS, {"runs_orphaned"}),
+    (queues._IN_USE, {"queues_pkey", "runs_by_wait"}),
+    (queues._VIEW, {"queues_pkey", "runs_with_slot", "runs_in_line"}),
+    (queues._GRANT, {"runs_pkey"}),
+    (queues._DUE, {"runs_in_line", "runs_by_wait"}),
+    (queues._DEPTH, {"runs_by_wait", "runs_pkey"}),
     (coordination._TAKE, {"commands_waiting", "runs_pkey"}),
     (batch_statement._build(frozenset({"ends", "progress", "owed"})), {"processes_pkey", "runs_pkey", "outbox_pkey"}),
 ]
@@ -81,7 +86,8 @@ async def test_plans_made_on_empty_tables_suit_full_ones(database, analyzed):
     for number, (query, indexes) in enumerate(PLANS):
         text, names, _ = query._compiled
         await connection.execute(f"PREPARE q{number} AS {text}")
-        rows = await connection.fetch(f"EXPLAIN EXECUTE q{number}({', '.join(['NULL'] * len(names))})")
+        arguments = f"({', '.join(['NULL'] * len(names))})" if names else ""
+        rows = await connection.fetch(f"EXPLAIN EXECUTE q{number}{arguments}")
         plan = "\n".join(row[0] for row in rows)
         assert set(re.findall(r"using (\w+) on", plan)) == indexes, plan
         assert "Join Filter" not in plan, plan

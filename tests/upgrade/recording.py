@@ -17,6 +17,7 @@ FACTS = Path(__file__).with_name("0.1.0.json.gz")
 KEYS = {"shop": "the-key-of-the-shop-0123456789", "other": "the-key-of-another-0123456789"}
 WEBHOOK_TOKEN = "the-token-of-the-webhook"
 WEBHOOK_PORT = 9417  # sealed in the push configs, so it cannot change; `free_port` never gives it
+PATIENT = {"queue": {"max_wait": "5200w"}}  # for the gateway under test: 0.1.0 had no such key
 
 
 def config(agent_url: str, away_url: str = "", **settings: object) -> dict:

@@ -9,7 +9,8 @@ async def test_a_task_that_was_left_waiting_gets_the_input_deadline(http, postgr
     database, tasks = postgres.database(migrated=False), recording.facts()["tasks"]
     await recording.restore(database)
     recording.remember(stub)
-    gateway = start_gateway(recording.config(stub.url, timeouts={"input": 1}) | {"lease": 1.5}, database)
+    config = recording.config(stub.url, timeouts={"input": 1}, **recording.PATIENT)
+    gateway = start_gateway(config | {"lease": 1.5}, database)
     client = Wire(http, f"{gateway.url}/main", recording.KEYS["shop"])
 
     for name in ("input-required", "input-required long", "auth-required"):

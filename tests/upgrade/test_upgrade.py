@@ -57,7 +57,7 @@ async def old_database(postgres):
 
 @pytest.fixture(scope="module")
 def gateway(start_module_gateway, old_database, stub, receiver):
-    return start_module_gateway(recording.config(stub.url) | {"lease": 1.5}, old_database[0])
+    return start_module_gateway(recording.config(stub.url, **recording.PATIENT) | {"lease": 1.5}, old_database[0])
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from typing import Any, Protocol
 
 from gateway.backoff import retry_while_unavailable
 from gateway.engine.contexts import ContextWaiters
+from gateway.engine.queue.dispatchers import Dispatchers
 from gateway.engine.run.agent_io.canceling import cancel
 from gateway.engine.run.agent_io.exchange import Exchange
 from gateway.engine.run.agent_io.following import Follower, check
@@ -34,7 +35,7 @@ from gateway.engine.run.task_effects import TASK_EFFECTS
 from gateway.engine.subscriptions import Subscription
 from gateway.ports.agent import Agent, AgentCallContext, Tenant
 from gateway.ports.store import RunAction, Selection, Store, Write
-from gateway.protocol.commands import Origin, Turn
+from gateway.protocol.commands import Origin, Stage, Turn
 from gateway.protocol.fold import Fold
 from gateway.protocol.lifecycle import INPUT_REQUIRED, INTERRUPTED, TERMINAL, WORKING
 from gateway.protocol.model import (
@@ -56,6 +57,7 @@ class Host(Protocol):
 
     store: Store
     contexts: ContextWaiters
+    dispatchers: Dispatchers
 
     def tenant(self, known: Tenant) -> Tenant:
         """The tenant's current config; the known one if it has been removed."""
@@ -120,20 +122,22 @@ class Run:
         if context := UNNAMED if turn.minted else context:
             self.place(context)
         self._pending[turn.id] = pending
-        self.post(inputs.TurnArrived(turn, context is not None and self._can_send(turn)))
+        self.post(self._arrival(turn, placed=context is not None))
 
     def attend(self, pending: PendingCommand) -> None:
         """Take a follow-up or a cancel."""
         command = pending.command
         self._pending[command.id] = pending
         if isinstance(command, Turn):
-            self.post(inputs.TurnArrived(command, self._can_send(command)))
+            self.post(self._arrival(command, placed=True))
         else:
             self._origin = command.origin
             self.post(inputs.CancelArrived(command))
 
-    def _can_send(self, turn: Turn) -> bool:
-        return not turn.request.message.reference_task_ids and self.tenant.agent.is_up(self.journal.agent_ref.endpoint)
+    def _arrival(self, turn: Turn, *, placed: bool) -> inputs.TurnArrived:
+        must_ask = self._host.dispatchers.must_ask(self.tenant)
+        ready = placed and not (must_ask or turn.request.message.reference_task_ids)
+        return inputs.TurnArrived(turn, ready and self.tenant.agent.is_up(self.journal.agent_ref.endpoint), must_ask)
 
     # What exchanges ask of their run.
 
@@ -242,11 +246,13 @@ class Run:
         self._loading = asyncio.create_task(self._guarded(self._read_back))
 
     async def _read_back(self) -> None:
+        stored = await retry_while_unavailable(lambda: self.store.task(self.key))  # first, as it waits for memory
         progress = await retry_while_unavailable(lambda: self.store.progress(self.key))
-        if stored := await retry_while_unavailable(lambda: self.store.task(self.key)):
+        if stored:
             self.journal.resume(stored)
             self.reconciler.resume()
-        if progress.turn and progress.turn.minted:
+        # A turn that has been in the queue may have lost the lead in its context.
+        if progress.turn and progress.turn.minted and progress.stage is not Stage.QUEUED:
             self.placement.context = UNNAMED
         self._host.loaded(self)
         task = self._task_now() if stored else None
@@ -338,6 +344,15 @@ class Run:
             if not self._gone:
                 self._break()
 
+    def _ask_for_slot(self, effect: effects.AskForSlot) -> None:
+        async def ask() -> None:
+            exchange.post(await self._host.dispatchers.of(self.tenant).ask(self.key, effect))
+
+        self._open(Slot.DELIVERY, exchange := Exchange(self), ask)
+
+    def _back_off(self, effect: effects.BackOff) -> None:
+        self._host.dispatchers.of(self.tenant).back_off(effect)
+
     def _prepare(self, effect: effects.Prepare) -> None:
         self._open(Slot.DELIVERY, sending := Sending(self, effect.turn), sending.prepare)
 
@@ -393,6 +408,8 @@ _EFFECTS: dict[type[Effect], Callable[[Run, Any], None]] = {
     effects.ReplyNow: Run._reply_now,
     effects.EndSenderStream: Run._end_sender_stream,
     effects.RepeatQuestion: Run._repeat_question,
+    effects.AskForSlot: Run._ask_for_slot,
+    effects.BackOff: Run._back_off,
     effects.Prepare: Run._prepare,
     effects.Send: Run._send,
     effects.Trace: Run._trace,

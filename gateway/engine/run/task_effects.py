@@ -31,6 +31,14 @@ def _set_status(run: Run, effect: effects.SetStatus) -> None:
     run.journal.set_status(effect.state, _with_ids(run, effect.message))
 
 
+def _show_waiting(run: Run, effect: effects.ShowWaiting) -> None:
+    journal = run.journal
+    assert journal.fold is not None
+    shown = journal.fold.task.status.message
+    if effect.text != (shown.parts[0].text if shown else ""):
+        journal.set_status(journal.state, _with_ids(run, effect.text) if effect.text else None)
+
+
 def _add_to_history(run: Run, effect: effects.AddToHistory) -> None:
     run.reconciler.add_to_history(_with_ids(run, effect.message))
 
@@ -40,7 +48,8 @@ def _restore_question(run: Run, effect: effects.RestoreQuestion) -> None:
 
 
 def _store_answer(run: Run, effect: effects.StoreAnswer) -> None:
-    run.journal.next_write().answers.append((effect.turn.id, effect.answer, bool(effect.turn.key)))
+    turn = effect.turn
+    run.journal.next_write().answers.append((turn.late_id if effect.late else turn.id, effect.answer, bool(turn.key)))
 
 
 def _free_key(run: Run, effect: effects.FreeKey) -> None:
@@ -57,6 +66,7 @@ TASK_EFFECTS: dict[type[effects.Effect], Callable[[Run, Any], None]] = {
     effects.Link: _link,
     effects.Acknowledge: _acknowledge,
     effects.SetStatus: _set_status,
+    effects.ShowWaiting: _show_waiting,
     effects.AddToHistory: _add_to_history,
     effects.RestoreQuestion: _restore_question,
     effects.StoreAnswer: _store_answer,

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from gateway.engine.run.machine import effects, inputs, state
 from gateway.engine.run.machine.effects import Slot
-from gateway.engine.run.machine.state import CANCEL_MOVES, DELIVERY_MOVES, RunState
+from gateway.engine.run.machine.state import CANCEL_MOVES, DELIVERY_MOVES, QUEUE_MOVES, RunState
+from gateway.protocol.commands import Stage
 from gateway.protocol.errors import A2AError, Reason
 from gateway.protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, SETTLED, TERMINAL, WORKING
 from gateway.protocol.model import TaskState
@@ -22,6 +23,11 @@ EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 500))
 _STORIES = 16  # for each example
 ERROR = A2AError(Reason.INVALID_PARAMS, "no such hotel")
 STATES = [WORKING, INPUT_REQUIRED, AUTH_REQUIRED, TaskState.COMPLETED]
+OBSTACLES = [
+    *map(inputs.MustWait, inputs.Obstacle),
+    inputs.MustWait(inputs.Obstacle.NO_SLOT, full=True),
+    inputs.MustWait(inputs.Obstacle.DOWN, down_since=1),
+]
 SETTINGS = st.builds(
     Settings,
     keeps_tasks=st.sampled_from([True] * 5 + [False]),
@@ -30,6 +36,8 @@ SETTINGS = st.builds(
     call_timeout=st.sampled_from([30, 2]),
     run_timeout=st.sampled_from([None, None, 60]),
     input_timeout=st.sampled_from([None, None, 600]),
+    concurrency=st.sampled_from([None, 5]),
+    max_queue_wait=st.sampled_from([86_400, 86_400, 0.5]),
 )
 
 
@@ -46,6 +54,7 @@ class Story:
         self.agent_owes = 0  # turns that it has accepted and not ended, for as long as it must be waited for
         self.refused_a_cancel = False
         self.odds = {"commit": 2, "load": 2, "adopt": 2, "DELIVERY": 1, "accept": 1, "Prepared": 1}
+        self.odds |= {"SlotGranted": 2, "grant": 2}
 
     def choose(self, options):
         """Each story has its own odds, most of them low, so that some go far down a road that others leave early."""
@@ -69,6 +78,8 @@ class Story:
             moves["trouble"] = lambda: self.choose(troubles | {"crash": world.crash, "break": self.break_down})()
         elif world.row:
             moves["adopt"] = world.adopt
+        if world.queued:
+            moves["grant"] = world.grant
         for slot, exchange in world.exchanges.items():
             if isinstance(slot, Slot):
                 moves[slot.name] = partial(self.answer, slot, exchange)
@@ -82,7 +93,12 @@ class Story:
         rng = self.rng
         key, patience = rng.choice(["", "", "", "key"]), rng.choice([0, 0, 5])
         return self.world.send(
-            content, immediate=rng.random() < 0.4, ready=rng.random() < 0.7, key=key, patience=patience
+            content,
+            immediate=rng.random() < 0.4,
+            ready=rng.random() < 0.7,
+            key=key,
+            patience=patience,
+            held=rng.random() < 0.1,
         )
 
     def follow_up(self):
@@ -98,10 +114,12 @@ class Story:
 
     def answer(self, slot, exchange):
         world, rng = self.world, self.rng
-        unreachable = inputs.Unreachable(other_endpoint_up=rng.random() < 0.3)
+        unreachable = inputs.Unreachable(*[rng.random() < odds for odds in (0.3, 0.4, 0.3)])
         if slot is Slot.FOLLOW:
             ending = inputs.FollowFailed(ERROR) if isinstance(exchange, effects.Follow) else inputs.StreamEnded(None)
             outcomes = [*STATES, ending, "unmoved", "too large"]
+        elif isinstance(exchange, effects.AskForSlot):
+            outcomes = [*OBSTACLES, *[inputs.SlotGranted()] * (world.row.stage is Stage.QUEUED)]
         elif isinstance(exchange, effects.Prepare):
             outcomes = [inputs.Prepared(), unreachable]
         elif isinstance(exchange, effects.Send):
@@ -122,6 +140,9 @@ class Story:
                 following = Slot.FOLLOW in world.exchanges
                 world.accept(asked)
                 self.agent_owes = max(self.agent_owes - (asked is INPUT_REQUIRED and not following), 0)
+            case inputs.SlotGranted():
+                world.grant()
+                world.finish(slot, outcome)
             case "stale":
                 world.post(inputs.ShowedOldTask())
             case "unmoved":
@@ -156,9 +177,23 @@ class Story:
         world = self.world
         for retry, original in self.retries:
             assert not (world.arrivals[retry] and world.arrivals[original]), "a retry reached the agent as well"
+        self.check_queue()
         if isinstance(world.write.action, effects.End) and world.task.state not in TERMINAL:
             assert not self.agent_owes, "the run ended while the agent owed it a turn"
             assert world.task.state in (*SETTLED, None), "the run ended with its task at work"
+
+    def check_queue(self):
+        world, row, task = self.world, self.world.row, self.world.stored_task.state
+        if world.queued:
+            assert (row.stage, row.acknowledged, row.canceling) == (Stage.QUEUED, True, False), "it could be forgotten"
+            assert row.turn.id not in world.turned_away, "a send that was refused waits in the queue"
+            assert not (row.slot or world.arrivals[row.turn.id]), "a turn in the queue has a slot, or has been sent"
+        elif world.state and world.state.phase is state.Phase.OWNED and not world.must_commit:
+            if task is WORKING and row.stage is Stage.DELIVERED:
+                assert row.slot == bool(world.settings.concurrency), "a task at work has no slot, or a needless one"
+            elif task is AUTH_REQUIRED and row.stage is Stage.OVER:
+                assert not row.slot, "a task that waits for its client holds a slot"
+            assert world.state.delivery is not state.Delivery.QUEUED or row.canceling, "a queued turn holds a run"
 
 
 def play(settings, rng, length):
@@ -209,8 +244,12 @@ def test_the_promises_hold_in_any_order_and_every_move_in_the_diagrams_is_made(m
             play(settings, Random(f"{settings} {choices} {number}"), length if number else length // 10)
 
     stories()
-    drawn = {("delivery", *move) for move in DELIVERY_MOVES} | {("canceling", *move) for move in CANCEL_MOVES}
-    assert set(made) == drawn
+    drawn = {("delivery", *move) for move in DELIVERY_MOVES | QUEUE_MOVES}
+    assert set(made) == drawn | {("canceling", *move) for move in CANCEL_MOVES}
+
+
+def test_the_queues_page_shows_its_moves():
+    assert state.diagram(QUEUE_MOVES) in (ROOT / "docs/queue.md").read_text()
 
 
 @pytest.mark.parametrize("moves", [DELIVERY_MOVES, CANCEL_MOVES], ids=["turn", "cancel"])

@@ -34,6 +34,8 @@ class Settings:
     call_timeout: float = 30
     run_timeout: float | None = None
     input_timeout: float | None = None
+    concurrency: int | None = None
+    max_queue_wait: float = 86_400
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,16 @@ class World:
                 self._move(state, history=(*self.task.history, turn.id))
             case effects.SetStatus(state, message):
                 self._move(state, reason=message)
+            case effects.ShowWaiting():
+                assert self.task.state in (TaskState.SUBMITTED, TaskState.WORKING), "a notice replaced a question"
             case effects.RestoreQuestion(question):
                 self._move(question.state)
             case effects.Send(turn):
                 assert (self.row.turn.id, self.row.stage) == (turn.id, Stage.SENT), "sent before that was committed"
                 assert turn.id not in self.turned_away, "a send that was refused ran"
+                assert self.row.slot or self.state.mid_work or not self.settings.concurrency, "sent without a slot"
                 self._open(Slot.DELIVERY, effect)
-            case effects.Prepare() | effects.Trace():
+            case effects.Prepare() | effects.Trace() | effects.AskForSlot():
                 self._open(Slot.DELIVERY, effect)
             case effects.KeepReading():
                 self.exchanges[Slot.FOLLOW] = self.exchanges.pop(Slot.DELIVERY)
@@ -164,11 +169,12 @@ class World:
         write, self.write, self.stored_task = self.write, Write(), self.task
         match action := write.action:
             case effects.Claim():
-                self.row, granted = self.row or Progress(), True
+                self.row, granted = msgspec.structs.replace(self.row or Progress(), place=None), True
             case effects.Record(progress):
                 self.row = progress if (granted := granted or not progress.turn.key) else self.row
             case effects.Save(progress) | effects.Release(progress):
-                self.row = msgspec.structs.replace(progress, turn=self.row.turn)
+                slot = self.row.slot if progress.slot is None else progress.slot
+                self.row = msgspec.structs.replace(progress, turn=self.row.turn, slot=slot)
             case effects.End():
                 self.row = None
         for reply in write.replies:
@@ -181,6 +187,14 @@ class World:
             self.post(inputs.Marked(turn_id))
         if isinstance(action, REQUESTS):
             self.post(inputs.Recorded(granted))
+
+    @property
+    def queued(self):
+        return self.row is not None and self.row.place is not None
+
+    def grant(self):
+        """The dispatcher gives the stored turn a slot, whether that waits in the queue or its run has asked."""
+        self.row = msgspec.structs.replace(self.row, slot=True, place=None)
 
     @property
     def must_commit(self):
@@ -204,7 +218,8 @@ class World:
 
     # Clients.
 
-    def send(self, content=b"first", *, immediate=False, ready=True, key="", patience=0):
+    def send(self, content=b"first", *, immediate=False, ready=True, key="", patience=0, held=False):
+        must_ask = held or bool(self.settings.concurrency)
         turn_id = f"turn-{self.commands}" if self.turns else TASK
         request = SendMessageRequest(message=MESSAGE)
         turn = self.turns[turn_id] = Turn(
@@ -212,7 +227,7 @@ class World:
         )
         if turn_id == TASK:
             self.state = RunState(TASK, self.settings)
-        return self._command(turn_id, inputs.TurnArrived(turn, ready))
+        return self._command(turn_id, inputs.TurnArrived(turn, ready and not must_ask, must_ask))
 
     def cancel(self):
         command = Cancel(f"cancel-{self.commands}", ORIGIN, CancelTaskRequest(id=TASK))
@@ -270,7 +285,9 @@ class World:
                 self.load()
             elif self.exchanges.pop("repeat", None):
                 self.show(INPUT_REQUIRED)
-            elif self.state is None and self.row:
+            elif self.doing(Slot.DELIVERY, effects.AskForSlot):
+                self.finish(Slot.DELIVERY, inputs.MustWait(inputs.Obstacle.NO_SLOT))
+            elif self.state is None and self.row and not self.queued:
                 self.adopt()
             else:
                 return

@@ -23,7 +23,7 @@ from gateway.engine.run.machine.inputs import (
 )
 from gateway.ports.agent import AgentCallContext, Replies, Tenant
 from gateway.protocol.commands import Turn
-from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.errors import A2AError, BusyError, OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.lifecycle import AUTH_REQUIRED, SETTLED
 from gateway.protocol.model import (
     Message,
@@ -133,9 +133,11 @@ class Sending(Exchange):
 
     def _unreachable(self, error: UnreachableError) -> None:
         run, agent = self.run, self.run.tenant.agent
-        self.log(logging.WARNING, "An agent is unreachable: %s", error)
-        other = agent.choose() if run.placement.can_move else run.journal.agent_ref.endpoint
-        self.post(Unreachable(other_endpoint_up=other != run.journal.agent_ref.endpoint and agent.is_up(other)))
+        busy, retry_after = (True, error.retry_after) if isinstance(error, BusyError) else (False, None)
+        self.log(logging.WARNING, "An agent is busy: %s" if busy else "An agent is unreachable: %s", error)
+        up = agent.is_up(other := agent.choose())
+        can_move = up and run.placement.can_move and other != run.journal.agent_ref.endpoint
+        self.post(Unreachable(can_move, up, busy, retry_after))
 
     async def _is_forgotten(self) -> bool:
         try:

@@ -1,7 +1,7 @@
 """What turns, cancels and deadlines all do to a task: answer its sender, make it visible, and end it."""
 
-from gateway.engine.run.machine.effects import Acknowledge, Reply, SetStatus, StoreAnswer, Timer
-from gateway.engine.run.machine.state import RunState
+from gateway.engine.run.machine.effects import Acknowledge, Reply, SetStatus, ShowWaiting, StoreAnswer, Timer
+from gateway.engine.run.machine.state import Delivery, RunState
 from gateway.protocol.commands import TAKEN_UP, Answer, Stage
 from gateway.protocol.lifecycle import SUBMITTED, TERMINAL, WORKING
 from gateway.protocol.model import Message, Task, TaskState
@@ -9,7 +9,10 @@ from gateway.protocol.records import Progress
 
 
 def progress(run: RunState) -> Progress:
-    return Progress(run.turn, run.stage, run.acknowledged, run.cancel_pending, run.owed, run.busy_since)
+    stored = Progress(run.turn, *run.essentials, run.down_since)
+    if run.delivery is Delivery.ASKING:
+        stored.slot = None
+    return stored
 
 
 def backoff(attempts: int) -> float:
@@ -33,7 +36,21 @@ def answer_sender(run: RunState, answer: Answer) -> None:
     reply(run, run.turn.id, answer)
 
 
-def acknowledge(run: RunState, answer: Answer = TAKEN_UP, agents_reply: Task | None = None) -> None:
+def answer_late(run: RunState, answer: Answer) -> None:
+    """Leave the agent's own answer for a sender that may have been told to wait in the queue."""
+    if run.turn and run.acknowledged and not run.turn.immediate:
+        run.emit(StoreAnswer(run.turn, answer, late=True))
+
+
+def stop_showing_wait(run: RunState) -> None:
+    """Only a turn that was adopted can have been in the queue."""
+    if run.inherited and run.acknowledged and not run.mid_work and run.delivery in (Delivery.SENDING, Delivery.TRACING):
+        run.emit(ShowWaiting())
+
+
+def acknowledge(
+    run: RunState, answer: Answer = TAKEN_UP, agents_reply: Task | None = None, notice: ShowWaiting | None = None
+) -> None:
     """Put the current turn's message among the task's events, and tell its sender."""
     if run.acknowledged or run.stage is Stage.OVER:
         return
@@ -44,6 +61,8 @@ def acknowledge(run: RunState, answer: Answer = TAKEN_UP, agents_reply: Task | N
         at_work = run.task is not None or (agents_reply is not None and agents_reply.status.state is WORKING)
         run.task, run.question = WORKING if at_work else SUBMITTED, None
         run.emit(Acknowledge(run.turn, run.task, agents_reply))
+        if notice:
+            run.emit(notice)
     answer_sender(run, answer)
 
 

@@ -13,6 +13,7 @@ from gateway.protocol.records import Progress
 class Timer(IntEnum):
     ACKNOWLEDGE = auto()  # make the turn visible, though the agent has not answered
     RETRY = auto()
+    UNDER_WAY = auto()  # stop saying that the task waits, though the agent has not answered
     QUEUE = auto()  # a follow-up has waited long enough for the turn before it
     LAST_WORD = auto()  # the task has ended while a follow-up was on its way
     SILENCE = auto()
@@ -73,7 +74,7 @@ class Mark(Effect):
 
 
 class Release(Effect):
-    """Leave the run for another process."""
+    """Leave the run for another process, or in the queue if it has a place."""
 
     progress: Progress
 
@@ -106,6 +107,7 @@ class StoreAnswer(Effect):
 
     turn: Turn
     answer: Answer
+    late: bool = False  # its sender has been told to wait
 
 
 class FreeKey(Effect):
@@ -141,6 +143,12 @@ class SetStatus(Effect):
     message: Message | str  # text is in the gateway's own words
 
 
+class ShowWaiting(Effect):
+    """Say in the task's status what it waits for, unless it says so already. With no text, that it waits no more."""
+
+    text: str = ""
+
+
 class AddToHistory(Effect):
     message: Message | str
 
@@ -151,6 +159,21 @@ class RestoreQuestion(Effect):
 
 class RepeatQuestion(Effect):
     """Take the old question that the agent shows as its answer to the current turn."""
+
+
+# On the agent's queue.
+
+
+class AskForSlot(Effect):
+    new: bool  # its sender can still be refused, if the queue is full
+    awaited: bool  # and waits for the agent's answer
+
+
+class BackOff(Effect):
+    """No endpoint of the agent takes messages, so no process is to send any for a time."""
+
+    busy: bool
+    retry_after: float | None
 
 
 # On the agent.

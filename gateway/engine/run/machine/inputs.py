@@ -1,5 +1,7 @@
 """All that can happen to a run."""
 
+from enum import IntEnum, auto
+
 from msgspec import Struct
 
 from gateway.engine.run.machine.effects import Timer
@@ -19,6 +21,7 @@ class Input(Struct):
 class TurnArrived(Input):
     turn: Turn
     ready: bool  # nothing has to be looked up or waited for before it is sent
+    must_ask: bool = False  # for a slot
 
 
 class CancelArrived(Input):
@@ -79,6 +82,27 @@ class Loaded(Input):
     broken: bool  # the last run met a fault of the gateway's own
 
 
+# From the agent's queue.
+
+
+class Obstacle(IntEnum):
+    NO_SLOT = auto()
+    BUSY = auto()
+    DOWN = auto()
+    PAUSED = auto()
+
+
+class SlotGranted(Input):
+    pass
+
+
+class MustWait(Input):
+    obstacle: Obstacle
+    full: bool = False  # the queue has no room for a new turn
+    retry_after: float = 0  # seconds for which the agent is still left alone
+    down_since: float = 0  # Unix time
+
+
 # From the delivery of a turn.
 
 
@@ -89,7 +113,10 @@ class Prepared(Input):
 class Unreachable(Input):
     """The message certainly did not reach the agent."""
 
-    other_endpoint_up: bool
+    other_endpoint_up: bool  # and the turn is free to go there
+    agent_up: bool = False  # some endpoint takes new conversations
+    busy: bool = False
+    retry_after: float | None = None
 
 
 class ShowedOldTask(Input):

@@ -9,6 +9,7 @@ from gateway.engine.run.machine.effects import Effect, StartTimer, StopTimer, Ti
 from gateway.engine.run.machine.inputs import Input, StreamEnded, TurnArrived
 from gateway.protocol.commands import Stage, Turn
 from gateway.protocol.model import CancelTaskRequest, TaskState, TaskStatus
+from gateway.protocol.records import Place
 
 
 class Settings(Protocol):
@@ -28,6 +29,10 @@ class Settings(Protocol):
     def run_timeout(self) -> float | None: ...
     @property
     def input_timeout(self) -> float | None: ...
+    @property
+    def concurrency(self) -> int | None: ...
+    @property
+    def max_queue_wait(self) -> float: ...
 
 
 class Phase(IntEnum):
@@ -51,6 +56,8 @@ class Delivery(IntEnum):
 
     IDLE = auto()
     RECORDING = auto()
+    ASKING = auto()  # for a slot
+    QUEUED = auto()  # the run is let go, and adopted again when the turn has a slot or a command comes
     PREPARING = auto()
     MARKING = auto()
     SENDING = auto()
@@ -97,6 +104,19 @@ DELIVERY_MOVES = {
     (Delivery.TRACING, Delivery.IDLE): "found, or outcome unknown",
     (Delivery.TRACING, Delivery.PREPARING): "not found, with redeliver",
 }
+# The same turn's further moves, when it cannot go to the agent at once. The queue's page shows these.
+QUEUE_MOVES = {
+    (Delivery.RECORDING, Delivery.ASKING): "it needs a slot",
+    (Delivery.IDLE, Delivery.ASKING): "adopted without a slot",
+    (Delivery.PREPARING, Delivery.ASKING): "the agent is away",
+    (Delivery.SENDING, Delivery.ASKING): "the agent is away",
+    (Delivery.PREPARING, Delivery.QUEUED): "its endpoint is away",
+    (Delivery.SENDING, Delivery.QUEUED): "its endpoint is away",
+    (Delivery.ASKING, Delivery.PREPARING): "a slot",
+    (Delivery.ASKING, Delivery.QUEUED): "it must wait",
+    (Delivery.ASKING, Delivery.IDLE): "refused, or given up",
+    (Delivery.QUEUED, Delivery.IDLE): "given up",
+}
 CANCEL_MOVES = {
     (Canceling.IDLE, Canceling.ASKING): "a cancel or a deadline",
     (Canceling.IDLE, Canceling.AWAITING_ID): "a cancel before the agent has answered",
@@ -130,7 +150,7 @@ class RunState(Struct):
     phase: Phase = Phase.NEW
     drain: Drain = Drain.NONE
     deferred: tuple[Input, ...] = ()  # commands that came while the run waited for the store
-    saved: tuple[Stage, bool, bool, int, float] | None = None  # what the store was last given
+    saved: tuple[Stage, bool, bool, int, float, bool] | None = None  # what the store was last given
 
     # The task, as the journal has it.
     task: TaskState | None = None  # None until it is visible
@@ -153,6 +173,11 @@ class RunState(Struct):
     waiting: tuple[TurnArrived, ...] = ()
     twins: tuple[Twin, ...] = ()
     delivered: tuple[bytes, ...] = ()  # digests of the turns that the agent is at work on
+
+    # The agent's queue.
+    slot: bool = False
+    place: Place | None = None  # while the delivery is QUEUED
+    down_since: float = 0  # when the turn first found its endpoint down
 
     # Following the agent.
     following: Following = Following.IDLE
@@ -194,11 +219,20 @@ class RunState(Struct):
     def cancel_pending(self) -> bool:
         return bool(self.cancels) or self.cancel_stands or self.must_tell
 
+    @property
+    def essentials(self) -> tuple[Stage, bool, bool, int, float, bool]:
+        """The part of its progress that is saved whenever it changes."""
+        return self.stage, self.acknowledged, self.cancel_pending, self.owed, self.busy_since, self.slot
+
+    @property
+    def can_park(self) -> bool:
+        return self.delivery is Delivery.QUEUED and not self.cancel_pending
+
     def emit(self, effect: Effect) -> None:
         self.effects.append(effect)
 
     def move_delivery(self, to: Delivery) -> None:
-        assert (self.delivery, to) in DELIVERY_MOVES, (self.delivery, to)
+        assert (self.delivery, to) in DELIVERY_MOVES or (self.delivery, to) in QUEUE_MOVES, (self.delivery, to)
         self.delivery = to
 
     def move_cancel(self, to: Canceling) -> None:

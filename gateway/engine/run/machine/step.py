@@ -9,8 +9,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.engine.run.machine import cancels, deadlines, following, inputs, turns
-from gateway.engine.run.machine.actions import abort, acknowledge, answer_sender, progress
+from gateway.engine.run.machine import cancels, deadlines, following, inputs, queueing, turns
+from gateway.engine.run.machine.actions import abort, acknowledge, answer_sender, progress, stop_showing_wait
 from gateway.engine.run.machine.effects import Claim, Effect, End, Load, Release, ReplyNow, Save, Stop, Timer
 from gateway.engine.run.machine.inputs import CancelArrived, Input, TurnArrived
 from gateway.engine.run.machine.state import Canceling, Delivery, Drain, Following, Phase, RunState, Settings
@@ -58,17 +58,20 @@ def _advance(run: RunState) -> None:
             cancels.advance(run)
         if run.waiting or run.delivery is not Delivery.IDLE:
             turns.advance(run)
+            queueing.advance(run)
         if run.recording:
             return
         following.advance(run)
         if run.task is task:  # a task ends only once, so this is at most the second round
             break
+    if run.slot or run.settings.concurrency:
+        run.slot = queueing.holds_slot(run)
     if _is_idle(run):
         run.phase = Phase.GONE
         run.emit(End())
-    elif run.drain and (run.drain is Drain.NOW or _is_movable(run)):
+    elif run.can_park or (run.drain and (run.drain is Drain.NOW or _is_movable(run))):
         _release(run)
-    elif run.saved != (saved := (run.stage, run.acknowledged, run.cancel_pending, run.owed, run.busy_since)):
+    elif run.saved != (saved := run.essentials):
         run.saved = saved
         run.emit(Save(progress(run)))
 
@@ -88,7 +91,7 @@ def _release(run: RunState) -> None:
     if turns.certainly_unsent(run):
         run.stage = Stage.QUEUED
     run.phase = Phase.GONE
-    run.emit(Release(progress(run)))
+    run.emit(Release(replace(progress(run), place=run.place if run.can_park else None)))
 
 
 def _stop(run: RunState) -> None:
@@ -117,8 +120,9 @@ def _on_loaded(run: RunState, news: inputs.Loaded) -> None:
     stored = news.progress
     run.phase, run.has_agent_id = Phase.OWNED, news.has_agent_id
     run.turn, run.stage, run.acknowledged = stored.turn, stored.stage, stored.acknowledged
-    run.owed, run.busy_since = stored.owed, stored.busy_since
-    run.saved = stored.stage, stored.acknowledged, stored.canceling, stored.owed, stored.busy_since
+    run.owed, run.busy_since, run.down_since = stored.owed, stored.busy_since, stored.down_since
+    run.slot = bool(stored.slot)
+    run.saved = stored.stage, stored.acknowledged, stored.canceling, stored.owed, stored.busy_since, run.slot
     if news.task:
         following.on_task_changed(run, news.task)
         if stored.canceling and run.task in TERMINAL:
@@ -181,7 +185,9 @@ _HANDLERS: dict[type[Input], Callable[[RunState, Any], None]] = {
     inputs.Loaded: _on_loaded,
     inputs.TaskChanged: following.on_task_changed,
     inputs.Prepared: turns.on_prepared,
-    inputs.Unreachable: turns.on_unreachable,
+    inputs.SlotGranted: queueing.on_granted,
+    inputs.MustWait: queueing.on_must_wait,
+    inputs.Unreachable: queueing.on_unreachable,
     inputs.ShowedOldTask: turns.acknowledge_soon,
     inputs.Accepted: turns.on_accepted,
     inputs.Answered: turns.on_answered,
@@ -200,7 +206,8 @@ _HANDLERS: dict[type[Input], Callable[[RunState, Any], None]] = {
 }
 _TIMERS: dict[Timer, Callable[[RunState], None] | None] = {
     Timer.ACKNOWLEDGE: acknowledge,
-    Timer.RETRY: turns.on_retry,
+    Timer.RETRY: turns.prepare,
+    Timer.UNDER_WAY: stop_showing_wait,
     Timer.QUEUE: turns.on_queue_timer,
     Timer.LAST_WORD: turns.on_last_word,
     Timer.OWED: following.on_owed_timer,

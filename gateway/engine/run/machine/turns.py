@@ -3,9 +3,17 @@
 from msgspec.structs import replace
 
 from gateway.engine.run.machine import following
-from gateway.engine.run.machine.actions import acknowledge, answer_sender, backoff, conclude, reply
+from gateway.engine.run.machine.actions import (
+    acknowledge,
+    answer_late,
+    answer_sender,
+    conclude,
+    reply,
+    stop_showing_wait,
+)
 from gateway.engine.run.machine.effects import (
     AddToHistory,
+    AskForSlot,
     Close,
     FreeKey,
     KeepReading,
@@ -32,7 +40,6 @@ from gateway.engine.run.machine.inputs import (
     ReplyLost,
     TaskLost,
     TurnArrived,
-    Unreachable,
 )
 from gateway.engine.run.machine.state import Delivery, Following, RunState, Twin
 from gateway.protocol.commands import AGAIN, TAKEN_UP, Answer, Stage, Turn
@@ -44,8 +51,9 @@ from gateway.protocol.records import Progress
 _MAX_SENDS = 3  # even where redelivery is allowed: the message itself may be what brings the agent down
 _QUEUE_WAIT = 10  # seconds that a follow-up waits for the turn before it to reach the agent
 _ACKNOWLEDGE_WAIT = 1  # seconds that the agent still gets to answer with a Message or a refusal
+_UNDER_WAY = 0.5  # seconds in which a busy agent will have turned a message away
 _UNKNOWN = "The message may have reached the agent, but its outcome could not be learned, so it was not sent again"
-_UNSENT = (Delivery.PREPARING, Delivery.MARKING, Delivery.BACKING_OFF)
+_UNSENT = (Delivery.ASKING, Delivery.QUEUED, Delivery.PREPARING, Delivery.MARKING, Delivery.BACKING_OFF)
 
 
 def certainly_unsent(run: RunState) -> bool:
@@ -127,7 +135,7 @@ def _record(run: RunState, arrival: TurnArrived) -> None:
     run.recording, run.abandoned = arrival, False
     run.move_delivery(Delivery.RECORDING)
     turn, stage = _answering(run, arrival.turn), Stage.SENT if arrival.ready else Stage.QUEUED
-    run.saved = stage, False, run.cancel_pending, run.owed, run.busy_since
+    run.saved = stage, False, run.cancel_pending, run.owed, run.busy_since, run.slot
     run.emit(Record(Progress(turn, *run.saved)))
 
 
@@ -145,20 +153,24 @@ def on_recorded(run: RunState, granted: bool, objection: A2AError | None) -> Non
         return
     # The task may have moved on during that commit.
     run.turn, run.stage = _answering(run, arrival.turn), Stage.SENT if arrival.ready else Stage.QUEUED
-    run.acknowledged, run.inherited, run.attempts, run.lost_replies = False, False, 0, 0
+    run.acknowledged, run.inherited, run.attempts, run.lost_replies, run.down_since = False, False, 0, 0, 0
     if error := objection or (None if run.first_turn else _objection(run)):
         refuse(run, error, sent=False)
         return
     if run.turn.before:
         following.stop(run)
+    must_ask = arrival.must_ask and not (run.mid_work or run.slot)
     if run.turn.immediate:
-        acknowledge(run)
+        if not must_ask:  # otherwise the queue may yet be full
+            acknowledge(run)
     elif run.turn.patience:
         run.start_timer(Timer.ACKNOWLEDGE, run.turn.received + run.turn.patience - run.now)
     if arrival.ready:
         _send(run)
+    elif must_ask:
+        ask_for_slot(run)
     else:
-        on_retry(run)
+        prepare(run)
 
 
 def resume(run: RunState) -> None:
@@ -167,8 +179,10 @@ def resume(run: RunState) -> None:
     run.inherited = True
     if run.stage is Stage.QUEUED and not run.acknowledged:
         _leave_to_sender(run)
+    elif run.stage is Stage.QUEUED and (run.slot or run.mid_work):
+        prepare(run)
     elif run.stage is Stage.QUEUED:
-        on_retry(run)
+        ask_for_slot(run)
     elif run.stage is Stage.SENT or (run.stage is Stage.DELIVERED and not run.settings.keeps_tasks):
         run.stage = Stage.SENT
         on_reply_lost(run, ReplyLost())
@@ -183,7 +197,13 @@ def _leave_to_sender(run: RunState) -> None:
     run.stage = Stage.OVER
 
 
-def on_retry(run: RunState) -> None:
+def ask_for_slot(run: RunState) -> None:
+    assert run.turn is not None
+    run.move_delivery(Delivery.ASKING)
+    run.emit(AskForSlot(new=not run.acknowledged, awaited=not (run.acknowledged or run.turn.immediate)))
+
+
+def prepare(run: RunState) -> None:
     assert run.turn is not None
     run.move_delivery(Delivery.PREPARING)
     run.emit(Prepare(run.turn))
@@ -211,6 +231,8 @@ def _send(run: RunState) -> None:
     assert run.turn is not None
     run.move_delivery(Delivery.SENDING)
     run.emit(Send(run.turn))
+    if run.inherited:
+        run.start_timer(Timer.UNDER_WAY, _UNDER_WAY)
 
 
 def acknowledge_soon(run: RunState, _: Input) -> None:
@@ -218,28 +240,21 @@ def acknowledge_soon(run: RunState, _: Input) -> None:
         run.start_timer(Timer.ACKNOWLEDGE, _ACKNOWLEDGE_WAIT)
 
 
-def on_unreachable(run: RunState, news: Unreachable) -> None:
-    assert run.turn is not None
-    run.stage = Stage.SENT if run.lost_replies else Stage.QUEUED
-    waited, pause = run.now - run.turn.received, backoff(run.attempts)
-    if news.other_endpoint_up and waited < _QUEUE_WAIT:
-        pause /= 10
-    elif not run.acknowledged or waited > run.settings.outage_deadline:
-        if run.lost_replies:
-            _report_unknown(run)
-        else:
-            how = "stayed unreachable, and the message was never delivered" if run.acknowledged else "is unreachable"
-            refuse(run, unavailable(f"Agent {run.settings.name} {how}"), sent=False)
-        return
-    run.attempts += 1
-    run.move_delivery(Delivery.BACKING_OFF)
-    run.start_timer(Timer.RETRY, pause)
+def give_up(run: RunState, error: A2AError) -> None:
+    """On a turn that is not on its way to the agent now."""
+    if run.lost_replies:
+        _report_unknown(run)
+    else:
+        refuse(run, error, sent=False)
 
 
 def on_accepted(run: RunState, news: Accepted) -> None:
     assert run.turn is not None
     run.emit(Link(news.task_id, news.context_id, run.first_turn, news.restamped))
     run.has_agent_id |= bool(news.task_id)
+    stop_showing_wait(run)
+    if news.activated:
+        answer_late(run, Answer(activated=news.activated))
     acknowledge(run, Answer(activated=news.activated) if news.activated else TAKEN_UP, news.task)
     run.delivered += (run.turn.digest,)
     # An answer to auth-required continues the turn that asked. Any other message is a turn of its own.
@@ -261,6 +276,7 @@ def on_answered(run: RunState, news: Answered) -> None:
     run.emit(Link(None, news.context_id, run.first_turn))
     message = news.message if run.task is None else replace(news.message, task_id=run.task_id)
     answer = Answer(message=message, activated=news.activated)
+    answer_late(run, replace(answer, message=news.message) if run.first_turn else answer)
     if run.task is None:
         answer_sender(run, answer)
     elif run.first_turn:
@@ -283,6 +299,8 @@ def on_refused(run: RunState, news: Refused) -> None:
 
 
 def refuse(run: RunState, error: A2AError, *, sent: bool) -> None:
+    if sent or not run.first_turn:  # otherwise the failed task says it all
+        answer_late(run, Answer.refusing(error))
     if not run.acknowledged:
         answer_sender(run, Answer.refusing(error))
         if not sent or error.reason is Reason.RATE_LIMITED:
@@ -308,7 +326,7 @@ def on_not_traced(run: RunState, _: NotTraced) -> None:
         _leave_to_sender(run)
         _finish(run)
     else:
-        on_retry(run)
+        prepare(run)
 
 
 def _report_unknown(run: RunState) -> None:
@@ -353,5 +371,5 @@ def _finish(run: RunState) -> None:
 def _leave_delivery(run: RunState) -> None:
     run.move_delivery(Delivery.IDLE)
     if run.timers:
-        for timer in (Timer.ACKNOWLEDGE, Timer.RETRY, Timer.LAST_WORD):
+        for timer in (Timer.ACKNOWLEDGE, Timer.RETRY, Timer.UNDER_WAY, Timer.LAST_WORD):
             run.stop_timer(timer)
