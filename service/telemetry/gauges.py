@@ -34,8 +34,20 @@ async def of(components: Components) -> Snapshot:
     with suppress(FileNotFoundError):  # Linux only
         snapshot["process_resident_memory_bytes"] = {(): [resident_bytes()]}
     with suppress(A2AError, TimeoutError):  # the other figures matter most when the database is in trouble
-        snapshot["a2a_webhook_backlog"] = by_tenant(await asyncio.wait_for(components.push.outbox.backlog(), 2))
+        async with asyncio.timeout(2):
+            snapshot["a2a_webhook_backlog"] = by_tenant(await components.push.outbox.backlog())
+            snapshot |= _of_queues(await components.store.queue_sizes(list(components.tenants.live)))
     return snapshot
+
+
+def _of_queues(sizes: Mapping[str, tuple[int, float | None]]) -> Snapshot:
+    now = time.time()
+    return {
+        "a2a_queue_depth": values(((tenant,), depth) for tenant, (depth, _) in sizes.items()),
+        "a2a_queue_oldest_seconds": values(
+            ((tenant,), max(now - (oldest or now), 0)) for tenant, (_, oldest) in sizes.items()
+        ),
+    }
 
 
 def _of_endpoints(by_tenant: Mapping[str, Sequence[EndpointStatus]], public: bool) -> Snapshot:

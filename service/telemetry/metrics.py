@@ -34,6 +34,8 @@ FAMILIES = {
     ),
     "a2a_open_streams": Family("gauge", "Streams that are open to clients.", ("tenant",)),
     "a2a_running_tasks": Family("gauge", "Tasks that are being followed.", ("tenant",)),
+    "a2a_queue_depth": Family("gauge", "Turns that wait for the agent, on all replicas.", ("tenant",), shared=True),
+    "a2a_queue_oldest_seconds": Family("gauge", "How long the oldest of them has waited.", ("tenant",), shared=True),
     "a2a_task_transitions_total": Family("counter", "Tasks that entered each state.", ("tenant", "state")),
     "a2a_agent_duration_seconds": Family(
         "histogram", "Time from a call to an agent to its first answer.", ("tenant", "operation"), SECONDS
