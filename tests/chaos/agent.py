@@ -11,11 +11,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import uuid
 from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import uvloop
 from aiohttp import web
@@ -23,6 +24,14 @@ from aiohttp import web
 from storage.embedded import tethered
 from tests.agents import raw
 from tests.durability.wire import state
+
+
+class Work(NamedTuple):
+    """The agent begins or ends its work on a message."""
+
+    at: float  # Unix time
+    begins: bool
+    message_id: str
 
 
 def chunks(message_id: str, count: int) -> list[str]:
@@ -83,6 +92,7 @@ class _Server:
             ],
         }
         self.journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
+        self.timesheet = os.open(f"{journal}.times", os.O_WRONLY | os.O_APPEND)
         self.tasks: dict[str, _Task] = {}
         self.contexts: defaultdict[str, list[_Task]] = defaultdict(list)
 
@@ -114,7 +124,9 @@ class _Server:
             self._note(message["messageId"])
             task.json["history"].append(message)
             task.set("working")
+            self._clock("+", message)
             task.work = asyncio.create_task(task.run(message))
+            task.work.add_done_callback(lambda _: self._clock("-", message))
         if method == "CancelTask":
             first = task.json["history"][0]
             self._note(cancel_note(first["messageId"]))
@@ -148,6 +160,9 @@ class _Server:
     def _note(self, line: str) -> None:
         os.write(self.journal, f"{line}\n".encode())
 
+    def _clock(self, sign: str, message: dict) -> None:
+        os.write(self.timesheet, f"{time.time()} {sign} {message['messageId']}\n".encode())
+
     def _begin(self, context_id: str) -> _Task:
         task = _Task(context_id)
         self.tasks[task.id] = task
@@ -164,7 +179,9 @@ class ChaosAgent:
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self._journal = directory / f"agent-{self.port}.runs"
+        self._timesheet = Path(f"{self._journal}.times")
         self._journal.touch()
+        self._timesheet.touch()
         self._tether = ExitStack()
 
     def __enter__(self) -> Self:
@@ -182,13 +199,22 @@ class ChaosAgent:
             assert output.readline() == b"ready\n"
 
     def kill(self) -> None:
+        killed_at = time.time()
         self._process.kill()
         self._process.wait()
+        last = {each.message_id: each for each in self.work()}
+        with self._timesheet.open("a") as file:
+            file.writelines(f"{max(killed_at, each.at)} - {each.message_id}\n" for each in last.values() if each.begins)
         self._tether.close()
 
     def runs(self) -> Counter[str]:
         """How often each message was run, and each `cancel_note` made, over all of this agent's lives."""
         return Counter(self._journal.read_text().split())
+
+    def work(self) -> list[Work]:
+        """In order, over all of its lives."""
+        lines = map(str.split, self._timesheet.read_text().splitlines())
+        return [Work(float(at), sign == "+", message_id) for at, sign, message_id in lines]
 
 
 async def _serve(port: int, journal: str) -> None:

@@ -3,9 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 
-from tests.chaos.agent import cancel_note, chunks
-from tests.chaos.clients import TIMED, TIMEOUT, Job
+from tests.chaos.agent import Work, cancel_note, chunks
+from tests.chaos.clients import LIMITED, TIMED, TIMEOUT, Job
 from tests.durability.wire import TERMINAL, Numbered, artifact_text, reason, state, streamed_text
 
 UNKNOWN = "failed: outcome unknown"
@@ -30,6 +31,8 @@ class Record:
     runs: Counter[str]  # by message id, from the agents' files
     notified: Mapping[str, list[Numbered]]  # by job: what its webhook accepted, in order of first arrival
     stored: int  # how many more tasks the gateway lists than before
+    concurrency: int  # of the limited agent
+    work: list[Work] = field(default_factory=list)  # from the agents' files
     agent_outages: list[tuple[str, float, float]] = field(default_factory=list)  # tenant, from, to
     crashes: list[tuple[float, float]] = field(default_factory=list)  # of anything; a drain is none
 
@@ -46,7 +49,16 @@ def violations(record: Record) -> list[str]:
     found = [f"{job.name} ({job.kind}): {problem}" for job in record.jobs for problem in _problems(job, record)]
     if record.stored != len(record.jobs):
         found.append(f"{len(record.jobs)} tasks were asked for, but the gateway lists {record.stored}")
+    if (most := most_at_once(record)) > record.concurrency:
+        found.append(f"the limited agent worked on {most} messages at once")
     return found
+
+
+def most_at_once(record: Record) -> int:
+    """At the limited agent. A message that the gateway has lost track of, and has said so, no longer holds a slot."""
+    tracked = [job for job in record.jobs if outcome(job) not in (UNKNOWN, UNCONFIRMED) and not job.refusal]
+    counted = {message_id for job in tracked if job.route == LIMITED for message_id in job.sent}
+    return max(accumulate((1 if each.begins else -1 for each in record.work if each.message_id in counted), initial=0))
 
 
 def _problems(job: Job, record: Record) -> Iterator[str]:

@@ -13,6 +13,7 @@ from tests.durability.wire import CUT, TERMINAL, Numbered, RpcError, Wire, sendi
 T = TypeVar("T")
 
 TENANTS = ("one", "two")
+LIMITED = "two"  # the one with a `concurrency`
 TIMEOUT = 2  # seconds, for each of the settings below
 # The jobs that only a timeout can end have a tenant of their own at each agent, with these settings.
 TIMED = {

@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 
 from tests.chaos.agent import ChaosAgent
 from tests.chaos.checker import Record
-from tests.chaos.clients import PATIENCE, TENANTS, TIMED, Client, Job
+from tests.chaos.clients import LIMITED, PATIENCE, TENANTS, TIMED, Client, Job
 from tests.durability.receiver import Receiver
 from tests.durability.wire import Wire, session
 from tests.harness import Gateway, Postgres, eventually, sql, wait_until
@@ -36,8 +36,9 @@ def schedule(rng: random.Random, count: int, kinds: Sequence[str] = FAULTS) -> l
 
 
 class Cluster:
-    def __init__(self, lease: float, *, durable: bool = True, standby: bool = False) -> None:
+    def __init__(self, lease: float, concurrency: int, *, durable: bool = True, standby: bool = False) -> None:
         self._lease = lease
+        self._concurrency = concurrency
         self._durable = durable
         self._standby = standby  # which a failover needs
 
@@ -72,7 +73,8 @@ class Cluster:
     @property
     def _routes(self) -> dict[str, dict]:
         routes = {tenant: {"url": agent.url} for tenant, agent in self.agents.items()}
-        return routes | {f"{tenant}-{kind}": routes[tenant] | TIMED[kind] for tenant, kind in product(TENANTS, TIMED)}
+        timed = {f"{tenant}-{kind}": routes[tenant] | TIMED[kind] for tenant, kind in product(TENANTS, TIMED)}
+        return routes | timed | {LIMITED: routes[LIMITED] | {"concurrency": self._concurrency}}
 
     def tracebacks(self) -> list[str]:
         """Faults of the gateway's own, whether or not a client noticed."""
@@ -81,7 +83,7 @@ class Cluster:
 
     async def drive(self, jobs: Sequence[Job], faults: Sequence[Fault], clients: int) -> Record:
         """Run the jobs in equal shares, with one fault in the thick of each share."""
-        record = Record(jobs, Counter(), {}, 0)
+        record = Record(jobs, Counter(), {}, 0, self._concurrency)
         async with session() as http, Receiver() as receiver:
             wires = {name: [Wire(http, f"{each.url}/{name}") for each in self.gateways] for name in self._routes}
             everyone = [Client(job, wires[job.route], receiver.url(job.name)) for job in jobs]
@@ -114,7 +116,9 @@ class Cluster:
                 await eventually(lambda: all(len(receiver.events(job.name)) >= len(job.replay) for job in hooked))
             record.notified = {job.name: receiver.events(job.name) for job in hooked}
             record.stored = await stored() - before
-        record.runs = sum((agent.runs() for agent in (*self.agents.values(), *self.replaced)), Counter())
+        agents = *self.agents.values(), *self.replaced
+        record.runs = sum((agent.runs() for agent in agents), Counter())
+        record.work = sorted((each for agent in agents for each in agent.work()), key=lambda each: each.at)
         return record
 
     async def _inflict(self, fault: Fault, record: Record, group: asyncio.TaskGroup) -> None:

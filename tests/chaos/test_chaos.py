@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.chaos.checker import outcome, violations
-from tests.chaos.clients import TENANTS, plan
+from tests.chaos.checker import most_at_once, outcome, violations
+from tests.chaos.clients import LIMITED, TENANTS, plan
 from tests.chaos.cluster import FAULTS, REPLICAS, Cluster, Fault, schedule
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(lease=2, durable=False) as started:
+    with Cluster(lease=2, concurrency=10, durable=False) as started:
         yield started
 
 
@@ -45,6 +45,7 @@ async def test_no_promise_is_broken_by_one_crash_of_each_kind(cluster):
     record = await cluster.drive(plan(rng, 300, "chaos", longest=2), schedule(rng, len(crashes), crashes), clients=48)
     assert violations(record) == []
     assert cluster.tracebacks() == []
+    assert most_at_once(record) == record.concurrency
     assert sum(outcome(job) == "completed" for job in record.jobs) > len(record.jobs) / 2
 
 
@@ -57,7 +58,12 @@ def _overrun(job, seconds):
     _fail(job, "timeouts.run")
 
 
+def _crowd(job, record):
+    job.tenant, record.concurrency = LIMITED, 0
+
+
 DOCTORED = {
+    "messages at once": _crowd,
     "is missing": lambda job, record: setattr(job, "final", None),
     "stuck in working": lambda job, record: job.final["status"].update(state="TASK_STATE_WORKING"),
     "executed 2 times": lambda job, record: record.runs.update(job.sent),
