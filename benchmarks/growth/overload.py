@@ -24,6 +24,7 @@ LEAST_GOODPUT = 0.7
 SLOWEST_MS = 1000
 DATABASE_DELAY = 0.05
 _SECONDS = 15
+_GRPC_PAUSE = 3  # about what its RetryInfo says, which this client does not read
 _SHED = ("429", "8")  # 8 is RESOURCE_EXHAUSTED
 
 
@@ -48,7 +49,7 @@ async def _try_once(client: Client, outcomes: Counter[str]) -> int:
     try:
         await client.send(Send())
     except BadReplyError as error:
-        pause = client.connection.retry_after if isinstance(client.connection, HttpConnection) else 1
+        pause = client.connection.retry_after if isinstance(client.connection, HttpConnection) else _GRPC_PAUSE
         if error.status not in _SHED or not pause:
             raise
         outcomes["shed"] += 1
@@ -76,7 +77,7 @@ async def measure_shedding(rig: Rig, options: Options, table: Table) -> None:
         *waits,
     ]
     count = round(CLIENTS * options.scale)
-    for dialect, polite in (JSONRPC, True), (JSONRPC, False), (GRPC, False):
+    for dialect, polite in (JSONRPC, True), (JSONRPC, False), (GRPC, True):
         if dialect.binding not in options.bindings:
             continue
         title = f"{dialect.binding}: {count:,} that {'honour `Retry-After`' if polite else 'retry at once'}"

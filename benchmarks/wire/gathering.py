@@ -1,6 +1,7 @@
 """A protocol that sends what is ready together in one system call. uvloop makes one for each write."""
 
 import asyncio
+from contextlib import suppress
 from typing import cast
 
 
@@ -20,4 +21,5 @@ class Gathering(asyncio.Protocol):
     def _flush(self) -> None:
         pieces, self._unsent = self._unsent, []
         if not self.transport.is_closing():
-            self.transport.writelines(pieces)
+            with suppress(RuntimeError):  # uvloop's, for a connection that was given up while it was being made
+                self.transport.writelines(pieces)

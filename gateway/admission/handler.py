@@ -199,7 +199,7 @@ class RequestHandler:
         else:
             policy.check_stranger(call)
         CALLER.set(account := _share_of(caller))
-        await self._pacer.start(account)
+        await self._pacer.start(account, delayed=call.binding == "GRPC")
         if row.sends or operation.streaming:
             BUDGET.check()
         if isinstance(request := decode(), CoroutineType):

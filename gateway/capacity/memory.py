@@ -214,6 +214,9 @@ class MemoryBudget:
         for queue in filter(None, self._queues.values()):
             queue.admit_while(self._grant)
 
+    def _is_overdue(self, wish: _Claim, waited: float, line: int) -> bool:
+        return wish.stage is not Stage.OWED and waited > (pacing.PATIENCE if line > _LONG_LINE else self._patience)
+
     def _keep_ticking(self) -> None:
         if not self._ticking:
             self._ticking = True
@@ -227,10 +230,8 @@ class MemoryBudget:
         if waiting := any(self._queues.values()):
             self._process.tidy()
             self._admit()
-            for stage, queue in self._queues.items():
-                if stage is not Stage.OWED:
-                    queue.turn_away(self._patience)
-                    queue.turn_away(pacing.PATIENCE, spared=_LONG_LINE)
+            for queue in self._queues.values():
+                queue.turn_away(self._is_overdue)
         if waiting or self._claims:
             self._keep_ticking()
 

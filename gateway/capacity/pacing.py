@@ -13,6 +13,8 @@ from gateway.protocol.errors import A2AError, Reason
 
 STARTS_PER_TURN = 32
 PATIENCE = 2.0  # seconds
+_REFUSALS_PER_TURN = 24
+_UTMOST = 1.75  # times the patience, when there are too many to shed
 _LONG_STEP_BYTES = 1 << 20
 _BETWEEN_LONG_STEPS = 0.005  # seconds, in which small requests get several turns
 
@@ -23,12 +25,14 @@ class Pacer:
     def __init__(self, patience: float = PATIENCE) -> None:
         self._patience = patience
         self._starts = STARTS_PER_TURN  # left before the loop has to turn
-        self._queue = FairQueue[None]()
+        self._refusals = 0  # in this turn
+        self._queue = FairQueue[bool]()
 
-    async def start(self, caller: str) -> None:
+    async def start(self, caller: str, *, delayed: bool = False) -> None:
+        """A `delayed` request may have waited for seconds already, unseen, as a call does in gRPC's core."""
         if self._starts:
             self._count_start()
-        elif not await self._queue.join(caller, None):
+        elif not await self._queue.join(caller, delayed):
             text = "The gateway is overloaded, and has not begun this request. Try again shortly"
             pause = random.uniform(1, 4)  # so that those who were shed together do not come back together
             raise A2AError(Reason.RATE_LIMITED, text, retry_after=pause, metadata={"limit": "load", "of": "gateway"})
@@ -42,7 +46,15 @@ class Pacer:
         self._starts = STARTS_PER_TURN
         while self._starts and self._queue.admit_next():
             self._count_start()
-        self._queue.turn_away(self._patience)
+        self._refusals = 0
+        self._queue.turn_away(self._shed)
+
+    def _shed(self, delayed: bool, waited: float, _line: int) -> bool:
+        # A refusal costs half as much as a send, and clients that retry at once would get all the time spent on those.
+        put_off = self._refusals >= _REFUSALS_PER_TURN and not delayed
+        overdue = waited > self._patience * (_UTMOST if put_off else 1)
+        self._refusals += overdue
+        return overdue
 
 
 async def before_working_on(size: int) -> None:

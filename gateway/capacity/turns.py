@@ -53,11 +53,11 @@ class FairQueue(Generic[T]):
                     self._admit(caller, waiter)
                     granted = True
 
-    def turn_away(self, patience: float, spared: int = 0) -> None:
-        """Those who have waited for longer than this, until no more than `spared` of their caller's are left."""
-        cutoff = monotonic() - patience
-        for caller in list(self._lines):
-            while (waiter := self._first(caller)) and waiter.since < cutoff and len(self._lines[caller]) > spared:
+    def turn_away(self, overdue: Callable[[T, float, int], bool]) -> None:
+        """From the front of each line. `overdue` is given the wish, the seconds waited and the line's length."""
+        now = monotonic()
+        for caller, line in list(self._lines.items()):
+            while (waiter := self._first(caller)) and overdue(waiter.wish, now - waiter.since, len(line)):
                 waiter.turn.set_result(False)
 
     def _admit(self, caller: str, waiter: _Waiter[T]) -> None:

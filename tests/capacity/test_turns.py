@@ -47,3 +47,16 @@ async def test_the_heaviest_caller_is_shed_and_told_when_to_return():
     assert light is None
     assert 0 < len(heavy) - len(shed) < 3 * STARTS_PER_TURN
     assert all(error.reason is Reason.RATE_LIMITED and error.retry_after >= 1 for error in shed)
+
+
+async def test_a_turn_sheds_only_so_many_but_for_calls_that_have_waited_elsewhere(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("gateway.capacity.turns.monotonic", lambda: now[0])
+    served = {}
+    for delayed in False, True:
+        pacer = Pacer(patience=2)
+        starts = asyncio.gather(*(pacer.start("one", delayed=delayed) for _ in range(1000)), return_exceptions=True)
+        await asyncio.sleep(0)
+        now[0] += 2.5
+        served[delayed] = (await starts).count(None)
+    assert served[True] < 100 < 500 < served[False] < 1000
