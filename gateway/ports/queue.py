@@ -18,6 +18,7 @@ class Hold(Struct, frozen=True):
     window: int = 1  # the size of the present step
     left: int = 1  # of that step
     granted_at: float = 0
+    endpoints: frozenset[str] = frozenset()  # that the agent had at the time
 
 
 class Rotation(NamedTuple):

@@ -85,6 +85,9 @@ class PlayedAgent:
     def choose(self):
         return ""
 
+    def endpoints(self):
+        return [""]
+
     def is_up(self, endpoint):
         return True
 

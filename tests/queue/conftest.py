@@ -55,6 +55,7 @@ def replicas(start_module_gateway, stub_agent, twin, http):  # noqa: F811
         "timed": {"concurrency": 1, "timeouts": {"run": 0.5}},
         "busy": {"outage_deadline": 0.2},
         "twins": {"url": [stub_agent.url, twin.url]},
+        "moved": {},
         "pausable": {},
         "late": {"url": f"http://127.0.0.1:{LATE_PORT}"},
         "never": {"url": f"http://127.0.0.1:{free_port()}", "outage_deadline": 0.5},

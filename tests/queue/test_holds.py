@@ -85,6 +85,35 @@ async def test_a_turn_whose_own_endpoint_is_busy_holds_up_no_other(pair, stub, t
     assert state(await a.outcome(asking["id"])) == "completed"
 
 
+async def test_an_agent_is_left_alone_only_until_the_first_of_its_endpoints_is_back(pair, stub, twin):
+    def refuse_once(call):
+        twin.answers["send"] = twin.send
+        refuse(call, 1)
+
+    a, b = pair("twins")
+    stub.work = twin.work = lambda task, text: task.set("input-required", text)
+    while not stub.kept:
+        asking = await a.send("ask")
+    twin.answers["send"], twin.work = refuse_once, complete
+    while twin.answers["send"] is refuse_once:
+        await a.send("ask")
+    stub.answers["send"] = lambda call: refuse(call, 3600)
+    await a.start("answer", taskId=asking["id"])  # the last refusal is the long one
+    await pair.until_waiting(1)
+    async with asyncio.timeout(20):
+        assert state(await b.outcome((await a.start("other"))["id"])) == "completed"
+    assert state(await b.cancel(asking["id"])) == "canceled"
+
+
+async def test_a_new_endpoint_is_tried_however_long_the_old_one_asked_for(pair, stub, twin):
+    stub.answers["send"], twin.work, (a, b) = lambda call: refuse(call, 3600), complete, pair("moved")
+    task = await a.start("work")
+    await pair.until_waiting(1)
+    for gateway in pair.gateways:
+        gateway.reload({"agents": gateway.config["agents"] | {"moved": {"url": twin.url}}})
+    assert state(await b.outcome(task["id"])) == "completed"
+
+
 async def test_a_paused_agent_is_given_nothing_until_it_is_resumed(pair, stub):
     stub.work, (a, b) = complete, pair("pausable")
     store = await PostgresStore.open(pair.database)

@@ -171,6 +171,7 @@ def _hold_now(tenant: Tenant, view: QueueView, setbacks: list[BackOff], wanted: 
     hold = view.hold
     for setback in setbacks:
         hold = holds.after_setback(hold, setback.busy, setback.retry_after, now)
+    hold = hold and holds.covering(hold, tenant.agent.endpoints(), now)
     return hold and holds.advance(
         hold, unanswered=view.unanswered > 0, wanted=wanted, concurrency=tenant.concurrency, now=now
     )

@@ -17,6 +17,14 @@ def after_setback(hold: Hold | None, busy: bool, retry_after: float | None, now:
     return Hold(busy, max(now + pause, hold.until if hold else 0), strikes, since)
 
 
+def covering(hold: Hold, endpoints: list[str], now: float) -> Hold:
+    """A new endpoint has not asked to be left alone, so it is tried at once."""
+    if hold.endpoints.issuperset(endpoints):
+        return hold
+    until = min(hold.until, now) if hold.endpoints else hold.until
+    return replace(hold, until=until, endpoints=hold.endpoints.union(endpoints))
+
+
 def down_since(hold: Hold | None, now: float) -> float:
     """When the outage began, if the agent is known to be down still."""
     return hold.down_since if hold and now < hold.until + _PATIENCE else 0

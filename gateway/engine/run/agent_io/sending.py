@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gateway.backoff import retry_while_unavailable
 from gateway.engine.run.agent_io.exchange import AGENT_ERRORS, Exchange, ForgottenError, Run
 from gateway.engine.run.agent_io.replies import end_of_turn, ending_last, ids_in, joined, status_in
+from gateway.engine.run.agent_io.unreachable import report_unreachable
 from gateway.engine.run.machine.inputs import (
     Answered,
     Prepared,
@@ -19,11 +20,10 @@ from gateway.engine.run.machine.inputs import (
     ShowedOldTask,
     StreamEnded,
     TaskLost,
-    Unreachable,
 )
 from gateway.ports.agent import AgentCallContext, Replies, Tenant
 from gateway.protocol.commands import Turn
-from gateway.protocol.errors import A2AError, BusyError, OutcomeUnknownError, Reason, UnreachableError
+from gateway.protocol.errors import A2AError, OutcomeUnknownError, Reason, UnreachableError
 from gateway.protocol.lifecycle import AUTH_REQUIRED, SETTLED
 from gateway.protocol.model import (
     Message,
@@ -80,7 +80,7 @@ class Sending(Exchange):
                 run.place(run.placement.context or await run.contexts.wait(run.tenant.agent, journal))
             await run.tenant.agent.reach(journal.agent_ref.endpoint)
         except UnreachableError as error:
-            self._unreachable(error)
+            await report_unreachable(self, error)
             return
         if ids := self._turn.request.message.reference_task_ids:
             tenant = journal.key.tenant
@@ -103,7 +103,7 @@ class Sending(Exchange):
             try:
                 batch = await self._first_reply(replies, call)
             except UnreachableError as error:
-                self._unreachable(error)
+                await report_unreachable(self, error)
             except OutcomeUnknownError as error:
                 self.log(logging.WARNING, "A send broke off: %s", error)
                 self.post(ReplyLost())
@@ -130,14 +130,6 @@ class Sending(Exchange):
         configuration = request.configuration or _NO_CONFIGURATION
         configuration = replace(configuration, history_length=None, return_immediately=not block)
         return replace(request, tenant="", message=message, configuration=configuration)
-
-    def _unreachable(self, error: UnreachableError) -> None:
-        run, agent = self.run, self.run.tenant.agent
-        busy, retry_after = (True, error.retry_after) if isinstance(error, BusyError) else (False, None)
-        self.log(logging.WARNING, "An agent is busy: %s" if busy else "An agent is unreachable: %s", error)
-        up = agent.is_up(other := agent.choose())
-        can_move = up and run.placement.can_move and other != run.journal.agent_ref.endpoint
-        self.post(Unreachable(can_move, up, busy, retry_after))
 
     async def _is_forgotten(self) -> bool:
         try:
