@@ -133,6 +133,18 @@ async def test_senders_that_wait_get_what_the_agent_says(pair, stub, block):
     assert (error.reason, str(error)) == ("CONTENT_TYPE_NOT_SUPPORTED", "no such type")
 
 
+async def test_the_sender_of_a_queued_follow_up_is_told_if_its_outcome_is_unknown(pair, stub, block):
+    stub.work, (a, b) = lambda task, text: task.set("input-required", "Which one?"), pair("one")
+    asking, blocker = await a.send("question"), await block()
+    answering = asyncio.create_task(b.send("answer", taskId=asking["id"]))
+    await pair.until_waiting(1)
+    stub.answers["send"] = lambda call: call.drop()
+    blocker.set("completed")
+    with pytest.raises(RpcError, match="could not be learned"):
+        await answering
+    assert state(await a.cancel(asking["id"])) == "canceled"
+
+
 async def test_with_a_free_slot_a_direct_reply_is_as_it_would_be_with_no_limit(pair, stub):
     stub.answers["send"] = lambda call: call.event({"message": raw.agent_message("hello")}) or call.end()
     client = pair("one", "vip")[0]

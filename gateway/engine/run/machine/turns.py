@@ -334,10 +334,12 @@ def _report_unknown(run: RunState) -> None:
         conclude(run, TaskState.FAILED, _UNKNOWN)
     else:
         # The task itself is well, and the agent may yet act on the message.
+        answer = Answer.refusing(A2AError(Reason.INTERNAL, _UNKNOWN, metadata={"taskId": run.task_id}))
         if run.acknowledged:
+            answer_late(run, answer)
             _withdraw(run, _UNKNOWN)
         else:
-            answer_sender(run, Answer.refusing(A2AError(Reason.INTERNAL, _UNKNOWN, metadata={"taskId": run.task_id})))
+            answer_sender(run, answer)
         following.expect(run, following.LONG_WAIT)
     _finish(run)
 
