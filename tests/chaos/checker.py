@@ -86,7 +86,9 @@ def _ending(job: Job, record: Record) -> Iterator[str]:
 
     lost_agent = any(tenant == job.tenant and overlaps(start, end) for tenant, start, end in record.agent_outages)
     crashed, silent = any(overlaps(*crash) for crash in record.crashes), job.kind in ("mute", "deaf")
-    canceled = job.kind == "cancel" or (bool(job.refusal) and lost_agent)
+    # A client whose follow-up is refused cancels its task.
+    refused = (bool(job.refusal) and lost_agent) or ("could not be learned" in job.refusal and crashed)
+    canceled = job.kind == "cancel" or refused
     excused = {
         "completed": job.kind not in TIMED,
         "canceled": canceled or (silent and lost_agent),

@@ -137,7 +137,7 @@ class Client:
             try:
                 task = await self._send(self._request("completed", taskId=task["id"]))
             except RpcError as error:
-                job.refusal, cancel = error.reason, True
+                job.refusal, cancel = f"{error.reason}: {error}", True
         if cancel:
             await asyncio.sleep(self._rng.uniform(0, 1.5 * job.chunks * job.delay))
             await self._cancel(task["id"])
