@@ -2,6 +2,8 @@
 
 from benchmarks.growth import (
     agents,
+    backlog,
+    batch,
     bridges,
     crowd,
     extremes,
@@ -39,4 +41,6 @@ SECTIONS: dict[str, Section] = {
     "shedding": overload.measure_shedding,
     "pool": overload.measure_pool,
     "extremes": extremes.measure,
+    "batch": batch.measure,
+    "backlog": backlog.measure,
 }
