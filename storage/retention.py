@@ -27,6 +27,7 @@ from sqlalchemy import (
     delete,
     func,
     literal,
+    or_,
     select,
     text,
     tuple_,
@@ -35,6 +36,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import insert
 
+from gateway.admission.callers import account_of, end_user
 from gateway.protocol.commands import Stage
 from gateway.protocol.errors import A2AError
 from storage.batch_statement import KEY_LIFETIME
@@ -67,6 +69,7 @@ LONGEST_INTERVAL = 3600
 
 _SHARD = -1  # no writer counts here, so none waits for a sweep
 _TENANT, _CALLER = bindparam("in_tenant", type_=Text), bindparam("of_caller", type_=Text)
+_USERS = bindparam("users_prefix", type_=Text)
 _CUTOFF = func.now() - bindparam("age", type_=Interval)
 
 
@@ -152,7 +155,7 @@ def _expire_keys() -> Query:
 def _in_scope(table: Table) -> ColumnElement[bool]:
     return and_(
         table.c.tenant == func.coalesce(_TENANT, table.c.tenant),
-        table.c.caller == func.coalesce(_CALLER, table.c.caller),
+        or_(table.c.caller == func.coalesce(_CALLER, table.c.caller), func.starts_with(table.c.caller, _USERS)),
     )
 
 
@@ -220,16 +223,22 @@ async def _pages(pool: Pool, query: Query, tenant: str | None, **params: Any) ->
         after = {f"after_{n}": value for n, value in enumerate(rows[-1])}
 
 
+def _whose(caller: str | None) -> dict[str, str | None]:
+    """A configured caller has the users behind it. An issuer's user or an end user has none."""
+    has_users = caller is not None and account_of(end_user(caller, "")) == caller
+    return {"of_caller": caller, "users_prefix": end_user(caller, "") if caller and has_users else None}
+
+
 async def _delete(
     pool: Pool, of_tasks: Query, passes: list[Query], tenant: str | None, caller: str | None, **params: Any
 ) -> int:
     deleted = 0
     async for owners in _pages(pool, _OWNERS, tenant):
         for owner in owners:
-            if tenant in (None, owner[0]) and caller in (None, owner[1]):
+            if tenant in (None, owner[0]) and caller in (None, owner[1], account_of(owner[1])):
                 deleted += await _delete_for(pool, of_tasks, in_tenant=owner[0], of_caller=owner[1], **params)
     for query in passes:
-        async for _ in _pages(pool, query, tenant, of_caller=caller, **params):
+        async for _ in _pages(pool, query, tenant, **_whose(caller), **params):
             pass
     return deleted
 
@@ -258,7 +267,7 @@ async def purge(pool: Pool, *, tenant: str | None = None, caller: str | None = N
     deleted = await _delete(pool, _PURGE_TASKS, _PURGE_REST, tenant, caller)
     for query in _PURGE_QUEUES:
         await pool.execute(query, in_tenant=tenant, of_caller=caller)
-    return Erased(deleted, (await pool.fetch(_RUNNING, in_tenant=tenant, of_caller=caller))[0][0])
+    return Erased(deleted, (await pool.fetch(_RUNNING, in_tenant=tenant, **_whose(caller)))[0][0])
 
 
 async def retain(pool: Pool, retention: Callable[[], float | None]) -> None:

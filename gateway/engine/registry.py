@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from gateway.admission.callers import account_of
 from gateway.admission.limits import Tally
 from gateway.capacity.memory import BUDGET, NoRoomError
 from gateway.engine.contexts import ContextWaiters
@@ -79,7 +80,7 @@ class RunRegistry:
     def _add(self, tenant: Tenant, key: Key, origin: Origin, context_id: str) -> Run:
         run = self.local[key] = Run(self, tenant, key, origin, context_id)
         self.by_tenant[key.tenant] += 1
-        self.by_caller[origin.caller] += 1
+        self.by_caller[account_of(origin.caller)] += 1
         return run
 
     # What runs ask of their host.
@@ -102,7 +103,7 @@ class RunRegistry:
     def remove(self, run: Run) -> None:
         del self.local[run.key]
         self.by_tenant.release(run.key.tenant)
-        self.by_caller.release(run.journal.caller)
+        self.by_caller.release(account_of(run.journal.caller))
 
     def broke(self, run: Run) -> None:
         # What is in memory can no longer be trusted, so the task is read again, and failed.

@@ -97,9 +97,7 @@ def _ingredients(config: Config, entry: AgentConfig) -> object:
     return (
         entry.type,
         entry.connection,
-        access.oauth,
-        access.forward_credential,
-        access.tls,
+        access.outbound,
         files,
         _max_task_bytes(config, entry),
     )

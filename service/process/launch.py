@@ -8,11 +8,9 @@ import socket
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Protocol
-from urllib.parse import urlsplit
 
 import uvloop
 
-from gateway.admission.access import LOOPBACK
 from service.assembly import database
 from service.config.settings import Config
 from service.config.source import Source
@@ -134,8 +132,3 @@ def _announce(plan: Plan) -> None:
         log.info("Serving %s, with its card at %s/%s/.well-known/agent-card.json", name, url, name)
     if config.security.local:
         log.info("No callers are configured, so the gateway serves this machine alone and asks for no credential")
-        if not LOOPBACK.fullmatch(urlsplit(url).netloc):
-            log.warning(
-                "public_url is not loopback, but there are no callers: anyone whom a proxy on this machine lets through"
-                " is the local user, and can read every task. Configure callers"
-            )

@@ -1,5 +1,6 @@
 """Each user behind one key is an owner, and their caller is limited as a whole."""
 
+import asyncio
 import uuid
 
 import jwt
@@ -11,10 +12,10 @@ from gateway.protocol import model
 from gateway.protocol.operations import Operation
 from tests.agents.forms import GRPC, JSONRPC, REST
 from tests.bridges.test_mcp import naming, post, session
-from tests.harness import eventually
+from tests.harness import cli, eventually, sql
 from tests.security.test_access import NOT_FOUND, OPERATIONS, config
 from tests.security.test_outbound import sent
-from tests.security.wire import bearer, saying
+from tests.security.wire import AT_ONCE, bearer, saying
 
 
 def user(name, caller="portal"):
@@ -89,6 +90,35 @@ async def test_open_streams_count_all_of_a_callers_users(wire):
     async with watch("a") as first:
         assert (first.reason, await reason("b")) == ("OK", "RATE_LIMITED")
     await eventually(admitted)
+
+
+async def test_running_tasks_count_all_of_a_callers_users(wire):
+    async def start(name):
+        return await wire.ask("shop", user(name, "kiosk"), Operation.SEND_MESSAGE, saying("hold", AT_ONCE))
+
+    answers = {name: await start(name) for name in "abc"}
+    assert [answer.reason for answer in answers.values()] == ["OK", "OK", "RATE_LIMITED"]
+    for name in "ab":
+        request = model.CancelTaskRequest(id=answers[name].value.task.id)
+        await wire.ask("shop", user(name, "kiosk"), Operation.CANCEL_TASK, request)
+
+
+async def test_erasing_a_caller_erases_its_users_and_erasing_a_user_no_other(wire, gateway):
+    for headers in (user("ed"), user("ed#2"), user("ed", "kiosk")):
+        assert (await wire.send("other", headers | {"idempotency-key": "erased"})).reason == "OK"
+    await eventually(
+        lambda: not sql(gateway.database, "SELECT FROM runs WHERE tenant = 'other' AND caller LIKE '%#ed%'")
+    )
+
+    async def left_after(caller):
+        purge = "purge", "--config", gateway.config_path, "--tenant", "other", "--caller", caller, "--yes"
+        assert (await asyncio.to_thread(cli, *purge)).returncode == 0
+        query = "SELECT caller FROM {} WHERE tenant = 'other' AND caller LIKE '%#ed%'"
+        tables = "tasks", "idempotency_keys"
+        return [{row[0] for row in sql(gateway.database, query.format(table))} for table in tables]
+
+    assert await left_after("portal#ed") == [{"portal#ed#2", "kiosk#ed"}] * 2
+    assert await left_after("portal") == [{"kiosk#ed"}] * 2
 
 
 def test_the_account_is_read_off_an_owners_id():

@@ -132,3 +132,11 @@ async def test_what_cannot_go_through_the_proxy_is_not_sent_and_the_log_says_why
         assert (await wire.send(agent, ALICE)).reason == "UNAVAILABLE"
         await eventually(lambda why=why: why in served.log)
     assert PASSWORD not in served.log
+
+
+async def test_a_reload_takes_up_a_new_proxy(wire, served):
+    agents = served.config["agents"]
+    with Proxy() as other:
+        served.reload({"agents": agents | {"far": agents["far"] | {"proxy": other.url}}})
+        assert (await wire.send("far", ALICE)).reason == "OK"
+        assert "POST" in dict(other.seen)

@@ -60,4 +60,4 @@ def test_the_image_has_the_extra():
     extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["cloud"]
     pins = dict(re.findall(r"^([\w.-]+)==([^\s;]+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE))
     for wanted in map(Requirement, extra):
-        assert pins.get(wanted.name, "0") in wanted.specifier, 'make requirements ARGS="--extra cloud"'
+        assert pins.get(wanted.name, "0") in wanted.specifier, "make requirements"
