@@ -5,8 +5,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from gateway.protocol.errors import A2AError
-from gateway.protocol.errors import BusyError as BusyError
+from gateway.protocol.errors import A2AError, BusyError
 from gateway.protocol.model import StreamResponse
 from gateway.protocol.operations import Operation
 

@@ -9,7 +9,7 @@ import sqlalchemy
 from storage import urls
 from storage.sessions import Session, connect, quoted
 
-HEAD = "0003"
+HEAD = "0004"
 """The newest revision. Comparing with it spares a normal start the import of Alembic; a test keeps it true."""
 
 SCRIPTS = Path(__file__).with_name("migrations")

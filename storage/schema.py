@@ -208,6 +208,9 @@ outbox = Table(
     Index("outbox_by_due", "due_at"),
 )
 
+# The addresses that are still an agent's own. Nothing is sent to one that is neither configured nor here.
+endpoints = Table("endpoints", metadata, *_key("tenant", "name"))
+
 signing_keys = Table(
     "signing_keys",
     metadata,

@@ -14,7 +14,6 @@ from bindings.bridges.settings import BridgeSettings
 from bindings.http.response import Response
 from bindings.limits import WireLimits
 from bindings.refusals import reason_of_status, refusal
-from bindings.remote.client import AgentClient
 from bindings.remote.dialer import Dialer
 from bindings.remote.endpoint import EndpointStatus
 from bindings.remote.hooks import Hooks
@@ -62,7 +61,8 @@ class Bridge(ABC):
         self.card = settings.agent_card(name)
         self._protocol, self._url, self._limits = settings.protocol, settings.endpoint, limits
         self._dialer = Dialer(name, settings.connection, limits, hooks)
-        self._dialer.http = AgentClient(hooks)  # a 429 fails the task, like any other failing status
+        # A 429 fails the task, like any other failing status.
+        self._dialer.http = self._dialer.http_client(reads_refusals=True)
         self._health = Health(name, self._url, hooks)
         self._tally = Tally()
 

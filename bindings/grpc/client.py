@@ -38,7 +38,10 @@ _CUT_STATUSES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED, grpc.St
 _CUT_TEXTS = ("RST_STREAM", "Stream removed")  # the library's words for a cut that it reports under another status
 
 
-def open_channel(address: str, credentials: grpc.ChannelCredentials | None, limits: WireLimits) -> grpc.aio.Channel:
+def open_channel(
+    address: str, credentials: grpc.ChannelCredentials | None, limits: WireLimits, authority: str = ""
+) -> grpc.aio.Channel:
+    """`authority` is the name to verify and to send, if that is not `address`."""
     options = (
         ("grpc.max_receive_message_length", limits.largest_reply),
         # An agent that is back must be found within one caller's wait for the channel.
@@ -51,6 +54,7 @@ def open_channel(address: str, credentials: grpc.ChannelCredentials | None, limi
         ("grpc.service_config_disable_resolution", 1),
         ("grpc.use_local_subchannel_pool", 1),
         ("grpc.enable_http_proxy", 0),
+        *([("grpc.default_authority", authority)] if authority else []),
         *METADATA_LIMITS,
     )
     if credentials is None:

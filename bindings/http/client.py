@@ -2,15 +2,17 @@
 
 import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 
 import aiohttp
+from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDict
 from yarl import URL
 
 from bindings.http.response import CUT, Response, broken_off
-from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION, BusyError
-from gateway.protocol.errors import UnreachableError
+from bindings.http.retry_after import retry_after_seconds
+from bindings.transport import CONNECT_TIMEOUT, NO_CONNECTION
+from gateway.protocol.errors import BusyError, UnreachableError
 
 # A request on a connection that the server is just closing has an unknown outcome, so we close first.
 # gunicorn keeps an idle connection for 2 s, uvicorn and Node for 5.
@@ -22,13 +24,25 @@ _TCP_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 # A compressing proxy holds events back until its buffer is full.
 _HEADERS = {"User-Agent": "a2a-gateway", "Accept-Encoding": "identity"}
 
+Signer = Callable[[str, URL, Mapping[str, str], bytes], Awaitable[Mapping[str, str]]]
+"""Given a request's method, URL, headers and body, it gives the headers to send."""
+
 
 class HttpClient:
     """Each agent has its own, with no cap on connections, so that one that hangs holds up no other."""
 
-    def __init__(self, tls: ssl.SSLContext | None = None, *, reads_refusals: bool = False) -> None:
+    def __init__(
+        self,
+        tls: ssl.SSLContext | None = None,
+        *,
+        reads_refusals: bool = False,
+        resolver: AbstractResolver | None = None,
+        proxy: str = "",
+        sign: Signer | None = None,
+    ) -> None:
         """With `reads_refusals`, a request that is turned away for now returns its response like any other."""
-        self._tls, self._reads_refusals = tls, reads_refusals
+        self._tls, self._reads_refusals, self._resolver = tls, reads_refusals, resolver
+        self._proxy, self._sign = proxy, sign
         self._session: aiohttp.ClientSession | None = None
 
     async def request(
@@ -47,8 +61,8 @@ class HttpClient:
             turned_away = response.status == 429 or (response.status == 503 and "Retry-After" in response.headers)
             if turned_away and not self._reads_refusals:
                 response.let_go()
-                kind = BusyError if response.status == 429 else UnreachableError
-                raise kind(f"The agent turned the request away with HTTP {response.status}")
+                wait = retry_after_seconds(response.headers.get("Retry-After", ""))
+                raise BusyError(f"The agent turned the request away with HTTP {response.status}", wait)
             if (moved := _redirection(method, url, response)) is None:
                 break
             response.let_go()
@@ -63,6 +77,8 @@ class HttpClient:
         self, method: str, url: URL, headers: Mapping[str, str], body: bytes | None, on_sent: Callable[[], None] | None
     ) -> Response:
         """aiohttp sends a request once more if its connection closes, but only an idempotent one: never a POST."""
+        if self._sign:  # here, so that a request that is redirected is signed for its new path
+            headers = await self._sign(method, url, headers, body or b"")
         session, fields = self._session or self._open(), CIMultiDict(_HEADERS)
         for name, value in headers.items():
             fields[name] = value
@@ -85,13 +101,31 @@ class HttpClient:
     def _open(self) -> aiohttp.ClientSession:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=self._tls or True, socket_factory=_keepalive_socket
+                limit=0,
+                keepalive_timeout=_IDLE_SECONDS,
+                ssl=self._tls or True,
+                socket_factory=_keepalive_socket,
+                resolver=self._resolver,
             ),
             timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Content-Type",),
+            proxy=self._proxy or None,
+            middlewares=[_proxy_refusals] if self._proxy else (),
         )
         return self._session
+
+
+async def _proxy_refusals(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """What a proxy refuses has not reached the agent, and so may be sent again."""
+    try:
+        response = await send(request)
+    except aiohttp.ClientHttpProxyError as error:
+        raise UnreachableError(f"The proxy answered HTTP {error.status}") from None
+    if response.status == 407:
+        response.close()
+        raise UnreachableError("The proxy answered HTTP 407")
+    return response
 
 
 async def _pieces(body: bytes, on_sent: Callable[[], None] | None) -> AsyncIterator[bytes]:

@@ -15,8 +15,7 @@ from bindings.jsonrpc.client import JsonRpcTransport
 from bindings.limits import WireLimits
 from bindings.parameters import EXTENSION_HEADERS
 from bindings.remote.addresses import Way
-from bindings.remote.busy import BusyAwareClient
-from bindings.remote.dns import PinnedClient
+from bindings.remote.dns import PinnedResolver
 from bindings.remote.hooks import Hooks
 from bindings.remote.scrubbing import scrubbed, scrubbed_error
 from bindings.remote.settings import GRPC, JSONRPC, REST, A2AAgentSettings, parse_url
@@ -31,7 +30,7 @@ _PUBLIC_HEADERS = frozenset({"connection", *EXTENSION_HEADERS.values()})
 class Dialer:
     def __init__(self, name: str, settings: A2AAgentSettings, limits: WireLimits, hooks: Hooks) -> None:
         self.name, self.settings, self.limits, self.hooks = name, settings, limits, hooks
-        self.http: HttpClient = BusyAwareClient(hooks)
+        self.http = self.http_client()
         # In lower case, so that a header from two sources is sent once.
         self._static = {name.lower(): value for name, value in settings.headers.items()}
         self._channels: dict[str, grpc.aio.Channel] = {}
@@ -47,8 +46,13 @@ class Dialer:
         dialer._urls.append(url)
         if address:
             dialer._address = address
-            dialer.http = PinnedClient(self.hooks, url.raw_host or "", address)
+            dialer.http = self.http_client(resolver=PinnedResolver(url.raw_host or "", address))
         return dialer
+
+    def http_client(self, *, reads_refusals: bool = False, resolver: PinnedResolver | None = None) -> HttpClient:
+        hooks = self.hooks
+        tls = hooks.tls.context if hooks.tls else None
+        return HttpClient(tls, reads_refusals=reads_refusals, resolver=resolver, proxy=hooks.proxy, sign=hooks.sign)
 
     def usable(self, ways: list[Way]) -> list[Way]:
         """A gRPC channel would not be signed, and would go around the proxy."""
@@ -115,5 +119,5 @@ class Dialer:
             target = (
                 f"{way.url.with_host(self._address).host_subcomponent}:{way.url.port}" if self._address else address
             )
-            self._channels[address] = open_channel(target, credentials, self.limits)
+            self._channels[address] = open_channel(target, credentials, self.limits, address if self._address else "")
         return self._channels[address]

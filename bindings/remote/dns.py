@@ -6,11 +6,6 @@ import socket
 import aiohttp
 from aiohttp.abc import ResolveResult
 
-from bindings.http.client import _IDLE_SECONDS, _keepalive_socket
-from bindings.remote.busy import BusyAwareClient
-from bindings.remote.hooks import Hooks
-from bindings.transport import CONNECT_TIMEOUT
-
 REFRESH_SECONDS = 5.0
 _NO_SUCH_NAME = (socket.EAI_NONAME, socket.EAI_NODATA)
 
@@ -26,30 +21,9 @@ async def addresses_of(host: str) -> list[str]:
     return sorted({str(each[4][0]) for each in found})
 
 
-class PinnedClient(BusyAwareClient):
-    """Connects to one address for `host`. URLs keep the name, and so do TLS and the `Host` header."""
+class PinnedResolver(aiohttp.ThreadedResolver):
+    """Gives one address for `host`. URLs keep the name, and so do TLS and the `Host` header."""
 
-    def __init__(self, hooks: Hooks, host: str, address: str) -> None:
-        super().__init__(hooks)
-        self._pin = host, address
-
-    def _open(self) -> aiohttp.ClientSession:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0,
-                keepalive_timeout=_IDLE_SECONDS,
-                ssl=self._tls or True,
-                socket_factory=_keepalive_socket,
-                resolver=_PinnedResolver(*self._pin),
-            ),
-            timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Content-Type",),
-        )
-        return self._session
-
-
-class _PinnedResolver(aiohttp.ThreadedResolver):
     def __init__(self, host: str, address: str) -> None:
         super().__init__()
         self._host, self._address = host, address

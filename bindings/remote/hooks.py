@@ -1,15 +1,14 @@
 """What the rest of the service may plug into the calls made to an agent."""
 
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from msgspec import Struct
 from yarl import URL
 
+from bindings.http.client import Signer
 from gateway.ports.agent import AgentCallContext
-
-Signer = Callable[[str, URL, Mapping[str, str], bytes], Awaitable[Mapping[str, str]]]
 
 
 class Credentials(Protocol):
@@ -31,7 +30,7 @@ class Tls(Struct, frozen=True):
 
 class Hooks(Struct, frozen=True):
     credentials: Credentials | None = None
-    sign: Signer | None = None  # given a request's method, URL, headers and body; gives the headers to send
+    sign: Signer | None = None
     proxy: str = ""
     tls: Tls | None = None
     verify_card: Callable[[bytes], None] | None = None  # given a fetched card's body; raises ValueError to refuse it

@@ -9,8 +9,6 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from datetime import UTC
-from email.utils import parsedate_to_datetime
 from functools import partial
 from ipaddress import ip_address
 
@@ -18,6 +16,7 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
+from bindings.http.retry_after import retry_after_seconds
 from bindings.push_bodies import encode_push
 from bindings.webhooks.addresses import Network, host_refusal, refusal
 from bindings.webhooks.settings import WebhookSettings
@@ -77,18 +76,9 @@ class HttpEndpoint:
         if response.status == 410:
             raise GoneError("HTTP 410")
         if not 200 <= response.status < 300:
-            raise DeliveryError(f"HTTP {response.status}", _seconds(response.headers.get("Retry-After", "")))
-
-
-def _seconds(retry_after: str) -> float:
-    """The header holds seconds or a date. Anything else counts as none."""
-    if retry_after.isascii() and retry_after.isdigit():
-        return float(retry_after)
-    try:
-        date = parsedate_to_datetime(retry_after)
-        return date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0
+            raise DeliveryError(
+                f"HTTP {response.status}", retry_after_seconds(response.headers.get("Retry-After", "")) or 0
+            )
 
 
 def _describe(error: Exception) -> str:

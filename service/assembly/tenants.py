@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from bindings.limits import AgentLimits
-from bindings.remote.ledger import Ledger, LocalLedger
+from bindings.remote.ledger import Ledger
 from gateway.ports.agent import Agent, Tenant
 from service.config.agent_types import AGENT_TYPES, Backend
 from service.config.settings import AgentConfig, Config
@@ -19,11 +19,11 @@ _LINGER_SECONDS = 5  # a request that was admitted before a reload may not have 
 
 
 class Tenants:
-    def __init__(self, metrics: Metrics, ledger: Ledger | None = None) -> None:
+    def __init__(self, metrics: Metrics, ledger: Ledger) -> None:
         self.live: dict[str, Tenant] = {}  # the engine's view, so it is changed in place
         self.backends: dict[str, Backend] = {}
         self._metrics = metrics
-        self._ledger = ledger or LocalLedger()
+        self._ledger = ledger
         self._made_from: dict[str, object] = {}
         self._retired: dict[Backend, asyncio.Task[None]] = {}
 

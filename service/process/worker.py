@@ -30,6 +30,7 @@ from service.security.certificates import Certificates
 from service.telemetry import gauges, logs
 from service.telemetry.metrics import Metrics, Snapshot
 from service.telemetry.observer import Observer
+from storage.endpoints import EndpointTable
 from storage.postgres import PostgresStore
 from storage.retention import retain
 
@@ -119,7 +120,7 @@ class Worker:
             cleanup.push_async_callback(store.close)
             security = await Security.open(database.with_secret(config.security), store.pool)
             cleanup.push_async_callback(security.close)
-        tenants = Tenants(self._metrics)
+        tenants = Tenants(self._metrics, EndpointTable(store.pool))
         cleanup.push_async_callback(tenants.close)
         push = Push(store, security.vault, config.service.webhooks, config.service.lease)
         cleanup.push_async_callback(push.close)

@@ -3,7 +3,9 @@
 import asyncio
 import socket
 import ssl
+from pathlib import Path
 
+import grpc
 import pytest
 from cryptography import x509
 
@@ -96,3 +98,16 @@ async def test_the_addresses_stay_while_dns_does_not_answer(records, pods, dial,
     records[NAME] = socket.EAI_AGAIN
     await eventually(lambda: "could not be looked up" in caplog.text)
     assert (agent.endpoints(), agent.is_up(agent.choose())) == ([f"{url}#{pod.host}"], True)
+
+
+async def test_grpc_verifies_the_name_too(records, dial, tmp_path):
+    authority, records[NAME] = Authority(tmp_path), ["127.0.0.2"]
+    files = authority.issue(NAME, x509.DNSName(NAME))
+    ca, key, certificate = (Path(path).read_bytes() for path in (authority.ca, files["key"], files["certificate"]))
+    server = grpc.aio.server(options=[("grpc.so_reuseport", 0)])
+    port = server.add_secure_port("127.0.0.2:0", grpc.ssl_server_credentials([(key, certificate)]))
+    await server.start()
+    hooks = Hooks(tls=Tls(ca, None, None, authority.client()[0]))
+    found = await dial(f"grpcs://{NAME}:{port}", hooks, discover="dns", card={"name": "Chat"}).probe()
+    await server.stop(None)
+    assert [(each.name, each.up) for each in found] == [(f"grpcs://{NAME}:{port}#127.0.0.2", True)]

@@ -8,7 +8,7 @@ import pytest
 
 from tests.agents.stub import StubTask
 from tests.durability.wire import Wire, reason, state
-from tests.harness import eventually, free_port
+from tests.harness import eventually, free_port, sql
 from tests.service.calls import request, scrape
 
 STRANDED = "was removed and has stopped, and no current endpoint has the task"
@@ -154,6 +154,18 @@ async def test_nothing_is_sent_to_whoever_takes_the_old_address(deployed, versio
     assert STRANDED in reason(await client.send("answer", taskId=task["id"]))
     await client.send("next", contextId=task["contextId"])
     assert (stranger.calls, v2.texts()) == ([], ["next"])
+
+
+async def test_an_address_that_has_gone_stays_gone_after_a_restart(deployed, versions, start_version):
+    (v1, v2), client, gateway = versions, deployed.client, deployed.gateway
+    task = await client.send("ask")
+    await deployed.at(v2.url)
+    v1.stop()
+    await eventually(lambda: not sql(gateway.database, "SELECT FROM endpoints WHERE name = $1", v1.url.rstrip("/")))
+    stranger = start_version(v1.port)
+    await asyncio.to_thread(gateway.restart)
+    assert STRANDED in reason(await client.send("answer", taskId=task["id"]))
+    assert stranger.calls == []
 
 
 async def _forgotten(deployed):

@@ -14,7 +14,9 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol
 
+from gateway.admission.callers import account_of
 from gateway.backoff import retry_while_unavailable
+from gateway.capacity.turns import CALLER
 from gateway.engine.contexts import ContextWaiters
 from gateway.engine.queue.dispatchers import Dispatchers
 from gateway.engine.run.agent_io.canceling import cancel
@@ -338,6 +340,7 @@ class Run:
         exchange.task = asyncio.create_task(self._guarded(work))
 
     async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+        CALLER.set(account_of(self.journal.caller))  # a commit, and not a request, may have started this
         try:
             await work()
         except Exception:
