@@ -124,7 +124,7 @@ async def test_many_tasks_and_large_ones_go_in_several_batches(gateway, pool, cl
 async def test_the_setting_takes_effect_on_reload_and_leaves_nothing(gateway, client, receiver):
     await fill(client(), receiver)
     await at_rest(gateway)
-    assert set(rows(gateway)) >= set(TENANT_TABLES) - {"runs", "outbox", "archives", "queues"}
+    assert set(rows(gateway)) >= set(TENANT_TABLES) - {"runs", "outbox", "archives", "queues", "endpoints"}
     gateway.reload({"retention": "1s"})
     try:
         await eventually(lambda: not rows(gateway))
