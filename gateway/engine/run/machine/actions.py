@@ -44,7 +44,8 @@ def answer_late(run: RunState, answer: Answer) -> None:
 
 def stop_showing_wait(run: RunState) -> None:
     """Only a turn that was adopted can have been in the queue."""
-    if run.inherited and run.acknowledged and not run.mid_work and run.delivery in (Delivery.SENDING, Delivery.TRACING):
+    under_way = run.delivery in (Delivery.SENDING, Delivery.TRACING)
+    if under_way and run.inherited and run.acknowledged and not (run.mid_work or run.question):
         run.emit(ShowWaiting())
 
 

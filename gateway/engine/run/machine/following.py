@@ -58,7 +58,7 @@ def stop(run: RunState) -> None:
 def expect(run: RunState, seconds: float) -> None:
     """The agent may yet start a turn for the last message."""
     run.owed += 1
-    if run.task is INPUT_REQUIRED:
+    if run.task is INPUT_REQUIRED and run.owed == 1:  # a turn that it certainly owes gets the long wait
         run.start_timer(Timer.OWED, seconds)
 
 
