@@ -22,11 +22,10 @@ TIMED = {
     "overrun": {"timeouts": {"run": TIMEOUT}},
     "abandoned": {"timeouts": {"input": TIMEOUT}},
 }
-WITH_TIMEOUTS = True
 _ORDINARY = ("blocking", "stream", "stream", "immediate", "two turns", "cancel")
-KINDS = _ORDINARY * 4 + tuple(TIMED) if WITH_TIMEOUTS else _ORDINARY
+KINDS = _ORDINARY * 4 + tuple(TIMED)
 # A stalled stream takes 30 s to notice, so only the long run has them.
-LONG_RUN_KINDS = _ORDINARY * 16 + (*TIMED, "stall") if WITH_TIMEOUTS else _ORDINARY
+LONG_RUN_KINDS = _ORDINARY * 16 + (*TIMED, "stall")
 _ENDINGS = {
     "two turns": "input-required",
     "abandoned": "input-required",
