@@ -13,8 +13,8 @@ from gateway.protocol.errors import A2AError, Reason
 
 STARTS_PER_TURN = 32
 PATIENCE = 2.0  # seconds
-_REFUSALS_PER_TURN = 24
-_UTMOST = 1.75  # times the patience, when there are too many to shed
+_REFUSALS_PER_TURN = 10
+_UTMOST = 2  # times the patience, when there are too many to shed
 _LONG_STEP_BYTES = 1 << 20
 _BETWEEN_LONG_STEPS = 0.005  # seconds, in which small requests get several turns
 
@@ -34,7 +34,7 @@ class Pacer:
             self._count_start()
         elif not await self._queue.join(caller, delayed):
             text = "The gateway is overloaded, and has not begun this request. Try again shortly"
-            pause = random.uniform(1, 4)  # so that those who were shed together do not come back together
+            pause = random.uniform(2, 8)  # so that those who were shed together do not come back together
             raise A2AError(Reason.RATE_LIMITED, text, retry_after=pause, metadata={"limit": "load", "of": "gateway"})
 
     def _count_start(self) -> None:
