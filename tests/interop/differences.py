@@ -29,7 +29,7 @@ KNOWN: dict[str, list[str]] = {
         rf"crewai adk jsonrpc (blocking|stream|second-turn|{_QUESTIONS})",
     ],
     "CrewAI's client shows the question again when its answer is refused, and not the refusal": [
-        rf"crewai {_STRANDS} jsonrpc {_QUESTIONS}",
+        rf"crewai {_STRANDS} jsonrpc question",
     ],
     "An agent's error becomes a failed task, which this client shows as ordinary text, or without its cause": [
         r"maf (py1|java|mastra|fasta2a) jsonrpc error",
