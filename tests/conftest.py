@@ -1,5 +1,7 @@
 """One PostgreSQL for each test process, and gateways on fresh databases."""
 
+import io
+import logging
 import signal
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -7,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from service.telemetry.repeats import SummingHandler
 from tests.harness import Gateway, Postgres
 
 StartGateway = Callable[..., Gateway]
@@ -15,6 +18,17 @@ _live: list[Gateway] = []
 
 # A shell's background job ignores Ctrl-C, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def _own_log_handler() -> Iterator[None]:
+    """A command that runs in this process leaves a handler on its test's stderr, which is closed by now."""
+    yield
+    for handler in logging.root.handlers[:]:
+        if isinstance(handler, SummingHandler):
+            logging.root.removeHandler(handler)
+            handler.stream = io.StringIO()
+            handler.close()
 
 
 @pytest.fixture(scope="session")
